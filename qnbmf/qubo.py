@@ -51,11 +51,13 @@ class QuboBatch:
         offset: c, shape (m,). Zero if left out.
         start: Codes to start from, shape (m, k), such as those of the previous epoch.
         seed: Joins the annealer's own seed. Models derive it from their seed and the epoch.
+        indices: The index of the sample behind each row, shape (m,), for records. No result depends on it.
     """
 
     tensors: tuple[Tensor, Tensor, Tensor]
     start: Codes | None
     seed: int
+    indices: NDArray[np.int64] | None
 
     def __init__(
         self,
@@ -64,6 +66,7 @@ class QuboBatch:
         offset: ArrayLike | Tensor | None = None,
         start: ArrayLike | Tensor | None = None,
         seed: int = 0,
+        indices: ArrayLike | None = None,
     ) -> None:
         device = correlation.device if isinstance(correlation, Tensor) else torch.device("cpu")
         gram, correlation = _tensor("gram", gram, device), _tensor("correlation", correlation, device)
@@ -78,6 +81,7 @@ class QuboBatch:
             raise InputError(f"offset must have shape {(rows,)}, not {tuple(offset.shape)}.")
         vars(self).update(tensors=(((gram + gram.mT) / 2).contiguous(), correlation, offset), seed=seed)
         vars(self).update(start=None if start is None else self.as_codes(start, "start"))
+        vars(self).update(indices=None if indices is None else np.asarray(indices, np.int64).reshape(rows))
 
     def __len__(self) -> int:
         return len(self.tensors[1])
@@ -87,7 +91,9 @@ class QuboBatch:
         gram, correlation, offset = self.tensors
         rows = np.arange(len(self))[rows].copy()
         start = None if self.start is None else self.start[rows]
-        return type(self)(gram if self.shares_gram else gram[rows], correlation[rows], offset[rows], start, self.seed)
+        indices = None if self.indices is None else self.indices[rows]
+        gram = gram if self.shares_gram else gram[rows]
+        return type(self)(gram, correlation[rows], offset[rows], start, self.seed, indices)
 
     @cached_property
     def gram(self) -> Floats:
@@ -122,7 +128,7 @@ class QuboBatch:
         """Return this batch with its tensors on the CPU."""
         if self.tensors[1].is_cpu:
             return self
-        return type(self)(self.gram, self.correlation, self.offset, self.start, self.seed)
+        return type(self)(self.gram, self.correlation, self.offset, self.start, self.seed, self.indices)
 
     def starting_from(self, codes: ArrayLike | Tensor) -> Self:
         """Return this batch with `codes` as its start."""
