@@ -60,15 +60,15 @@ class Usage:
         self.count += len(samples)
 
     def _add_groups(self, values: Tensor, labels: Tensor | None, used: Tensor) -> None:
-        idle = ~used.any(dim=1)
-        members = torch.column_stack([used, idle, torch.ones_like(idle)]).float()
+        values, idle = values.double(), ~used.any(dim=1)  # Sums of large float32 values overflow.
+        members = torch.column_stack([used, idle, torch.ones_like(idle)]).double()
         self._sizes += members.sum(dim=0).long()
         if self.together is not None:
             self.together += members.T @ members
         self.combinations.update(map(bytes, np.packbits(used.numpy(), axis=1)))
         self.idle += (self.count + idle.nonzero()[:, 0]).tolist()
         if self.model.schema.has_missing and not values.is_sparse:
-            self.cells += members.T @ (~values.isnan()).float()
+            self.cells += members.T @ (~values.isnan()).double()
             values = values.nan_to_num()
         else:
             self.cells += members.sum(dim=0)[:, None]
@@ -76,7 +76,7 @@ class Usage:
         self._squares += _squares(values)
         self._binary &= cells.sums(cells.changed(values, lambda cell: (cell * (cell - 1)).abs_()), dim=0) == 0
         if labels is not None:
-            self.classes += members.T @ functional.one_hot(labels.cpu(), self.classes.shape[1]).float()
+            self.classes += members.T @ functional.one_hot(labels.cpu(), self.classes.shape[1]).double()
 
     @property
     def sizes(self) -> list[int]:
@@ -108,9 +108,7 @@ class Usage:
         if not self.has_codes:
             return None
         sums, squares = self._moments
-        cells = self.cells[EVERYONE]
-        freedom = (cells - 1).clamp_min(0).sum().clamp_min(1)  # Each column's mean takes up one of its cells.
-        variance = float((squares - sums.square() / cells.clamp_min(1)).sum() * cells.sum() / freedom)
+        variance = float((squares - sums.square() / self.cells[EVERYONE].clamp_min(1)).sum())
         return 1 - sum(self.errors) / variance if variance > 1e-6 * squares.sum() else None
 
 

@@ -43,8 +43,8 @@ def check_filling(recipe: Recipe, schema: Schema, samples: Samples, seed: int) -
         return None
     shown = values.masked_fill(hidden, torch.nan)
     model = train_recipe(recipe, schema, Samples(shown.numpy()))
-    column_means = shown.nanmean(dim=0).nan_to_num(float(shown.nanmean())).expand_as(shown)
-    errors = [
-        float((guess - values)[hidden].square().mean().sqrt()) for guess in (model.reconstruct(shown), column_means)
-    ]
+    known = shown.double()  # Sums and squares of large float32 values overflow.
+    column_means = known.nanmean(dim=0).nan_to_num(float(known.nanmean()))
+    guesses = model.reconstruct(shown).double(), column_means
+    errors = [float((guess - values)[hidden].square().mean().sqrt()) for guess in guesses]
     return Filling(len(values), int(hidden.sum()), *errors)

@@ -37,16 +37,18 @@ def test_sums_over_batches_give_what_pandas_finds_in_the_whole_table(seed, batch
     assert torch.stack(usage.means(1)).numpy() == close(np.array([inside.mean(), outside.mean()]))
     errors = frame.std(ddof=0) * np.sqrt(1 / inside.count() + 1 / outside.count())
     assert usage.contrasts(1).numpy() == close(((inside.mean() - outside.mean()) / errors).fillna(0).to_numpy())
-    assert usage.explained == close(
-        1
-        - np.nansum((values - codes @ basis) ** 2)
-        / np.nansum((frame - frame.mean()) ** 2)
-        * (1 - 4 / frame.count().sum())
-    )
+    errors, variation = (np.nansum((frame - guess) ** 2) for guess in (codes @ basis, frame.mean()))
+    assert usage.explained == close(1 - errors / variation)
     assert usage.idle == np.flatnonzero(codes.sum(axis=1) == 0).tolist()
     assert [[count for count, _ in line] for line in parts.overlaps(usage, [0, 1, 2])] == (codes.T @ codes).tolist()
     for used, count in parts.combinations(usage):
         assert (codes == np.isin(range(3), used)).all(axis=1).sum() == count
+
+
+def test_a_part_that_every_sample_has_explains_nothing():
+    values = np.random.default_rng(0).random((30, 4))
+    usage = usage_of(values, np.ones((30, 1), np.uint8), values.mean(axis=0, keepdims=True))
+    assert usage.explained == close(0)
 
 
 def test_a_card_names_the_features_that_its_part_adds():
