@@ -4,7 +4,7 @@ import dataclasses
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -16,7 +16,12 @@ class Annealer(ABC):
 
     A subclass is a frozen dataclass of settings that implements `solve`. Models also take any plain callable from a
     `QuboBatch` to a `Solution`.
+
+    Attributes:
+        never_worse: Whether no row's code is ever worse than `QuboBatch.start`, so that callers need not compare.
     """
+
+    never_worse: ClassVar[bool] = False
 
     def __call__(self, batch: QuboBatch) -> Solution:
         """Solve `batch`, and time it. Unless `solve` says otherwise, that is one call, all spent annealing."""

@@ -47,6 +47,8 @@ class AutoAnnealer(Annealer):
         seed: For the anneals.
     """
 
+    never_worse = True
+
     nodes: int = 100_000
     width: int = 512
     reads: int = 4
@@ -70,6 +72,8 @@ class ExactSolver(Annealer):
     Args:
         nodes: The budget of each exact search of a row. The default is about a second's worth.
     """
+
+    never_worse = True
 
     nodes: int = 100_000_000
 
@@ -113,6 +117,8 @@ class GreedyAnnealer(Annealer):
     Args:
         patience: Flips that raise the energy to try, as a tabu search, before giving up on a better code.
     """
+
+    never_worse = True
 
     patience: int = 0
 
