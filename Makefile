@@ -4,7 +4,7 @@ BIN := .venv/bin
 .PHONY: demo test lint
 
 demo: .venv/.base
-	$(BIN)/qnbmf fit --config configs/digits.yaml
+	$(BIN)/qnbmf fit --config digits
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2

@@ -14,7 +14,7 @@ from tests.annealers.test_paid_runs import services  # noqa: F401
 from tests.example_data import example_data  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("example_data")
-CONFIGS = Path(__file__).parents[1] / "configs"
+CONFIGS = Path(__file__).parents[1] / "qnbmf" / "configs"
 SMALL_FIT = ["--trainer.max_epochs", "1", "--data.train_size", "40"]
 
 

@@ -1,6 +1,6 @@
 """Every example in the README and docs/ runs.
 
-The ```sh and ```python blocks of a page run in order, in one empty folder with configs/ and benchmarks/ linked into it.
+The ```sh and ```python blocks of a page run in order, in one empty folder with benchmarks/ linked into it.
 A line before a block changes that:
 
     <!-- test with: ARGS -->      appends ARGS to each command, to make it small
@@ -64,8 +64,7 @@ def run_script(arguments):
 @each_page
 def test_examples_run(page, monkeypatch, request):
     is_real = request.getfixturevalue("example_data")
-    for name in ("configs", "benchmarks"):
-        Path(name).symlink_to(ROOT / name)
+    Path("benchmarks").symlink_to(ROOT / "benchmarks")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     names = {"__name__": "__main__"}
     for mark, language, block in BLOCK.findall(page.read_text("utf-8")):

@@ -17,7 +17,7 @@ qnbmf.cli.main(["fit", "--config", "configs/digits.yaml", "--trainer.max_epochs"
 
 def test_an_install_from_git_adds_only_qnbmf_and_runs_the_demo_read_only(tmp_path, pytestconfig):
     clone, site = tmp_path / "clone", tmp_path / "site"
-    for name in ("qnbmf", "configs", "tests", "benchmarks"):
+    for name in ("qnbmf", "tests", "benchmarks"):
         shutil.copytree(pytestconfig.rootpath / name, clone / name, True, shutil.ignore_patterns("__pycache__"))
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(pytestconfig.rootpath / name, clone)

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from qnbmf.errors import InputError
 from qnbmf.workflows.comparison import Plan, Results
 from qnbmf.workflows.comparison.plan import Run
-from qnbmf.workflows.comparison.running import Outcome
+from qnbmf.workflows.comparison.single_run import Outcome
 from qnbmf.workflows.comparison.store import safe_name
 
 BASE = {"data": "IrisDataModule", "model": {"class_path": "NBMF", "init_args": {"rank": 3}}, "models": {"a": {}}}

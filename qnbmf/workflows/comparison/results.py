@@ -9,7 +9,7 @@ import pandas as pd
 
 from qnbmf.report.spreadsheet import write_csv
 from qnbmf.workflows.comparison.plan import Run
-from qnbmf.workflows.comparison.running import Outcome
+from qnbmf.workflows.comparison.single_run import Outcome
 
 _HEADLINES = ("accuracy", "matched_accuracy", "relative_error")
 

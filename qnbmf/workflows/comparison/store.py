@@ -10,7 +10,7 @@ from pathlib import Path
 
 from qnbmf.errors import InputError
 from qnbmf.workflows.comparison.plan import FORMAT_VERSION, Run
-from qnbmf.workflows.comparison.running import Outcome
+from qnbmf.workflows.comparison.single_run import Outcome
 
 _MARK, _RECORD = ".comparison.json", "result.json"
 _SUMMARIES = ("results.csv", "summary.csv", "history.csv", "report.html")

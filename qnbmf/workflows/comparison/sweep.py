@@ -11,13 +11,13 @@ from typing import Any
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.spending import refuse_tokens
 from qnbmf.training import quiet
-from qnbmf.workflows.comparison import building, page
-from qnbmf.workflows.comparison.paying import Bill
+from qnbmf.workflows.comparison import instantiation, page
+from qnbmf.workflows.comparison.paid_work import Bill
 from qnbmf.workflows.comparison.plan import Plan, Run
+from qnbmf.workflows.comparison.process_pool import in_processes
 from qnbmf.workflows.comparison.results import Results
-from qnbmf.workflows.comparison.running import Outcome, execute
+from qnbmf.workflows.comparison.single_run import Outcome, execute
 from qnbmf.workflows.comparison.store import Store
-from qnbmf.workflows.comparison.workers import in_processes
 
 
 def compare(
@@ -59,7 +59,7 @@ def compare(
             return None
         work.do(jobs)
     finally:
-        building.forget()
+        instantiation.forget()
     results = Results.of([(run, store.load(run), store.place(run).relative_to(folder).as_posix()) for run in runs])
     results.write(folder)
     page.write_page(plan, results, folder, small)
@@ -75,9 +75,9 @@ class _Work:
         self.refused: list[tuple[Run, Outcome]] = []
         self.runs: list[Run] = []
         finished = store.finished()
-        for run in sorted(runs, key=building.data_order):
+        for run in sorted(runs, key=instantiation.data_order):
             try:
-                key = building.key_of(run)
+                key = instantiation.key_of(run)
                 if key not in finished:
                     self.bill.add(run)
             except Exception as error:  # A class of the user's own may raise anything.

@@ -22,9 +22,9 @@ from qnbmf.models import Model
 from qnbmf.qubo import QuboBatch
 from qnbmf.spending import scrub
 from qnbmf.training import Trainer, quiet, silent_trainer
-from qnbmf.workflows.comparison import building, peers
+from qnbmf.workflows.comparison import instantiation, sklearn_models
+from qnbmf.workflows.comparison.callbacks import EpochTest, FinalCheckpoint, History
 from qnbmf.workflows.comparison.plan import Run
-from qnbmf.workflows.comparison.watching import EpochTest, FinalCheckpoint, History
 
 _DEVICE_TIMES = ("/anneal_seconds", "/access_seconds")
 _ADDS_UP = re.compile(r".*(seconds|calls|cached)")  # Metrics that are summed over a run, as `total/...`.
@@ -64,7 +64,8 @@ def execute(run: Run, folder: Path) -> Outcome:
 
 
 def _execute(run: Run, folder: Path) -> Outcome:
-    config, model, (data, splits) = building.config_of(run), building.model_of(run), building.data_of(run)
+    config, model = instantiation.config_of(run), instantiation.model_of(run)
+    data, splits = instantiation.data_of(run)
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
     board = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
     seed_everything(run.seed, verbose=False)
@@ -73,7 +74,8 @@ def _execute(run: Run, folder: Path) -> Outcome:
             outcome = _train(run, model, data, board)
         else:
             began = time.perf_counter()
-            outcome = Outcome(metrics=peers.fit_and_score(model, data) | {"seconds": time.perf_counter() - began})
+            metrics = sklearn_models.fit_and_score(model, data)
+            outcome = Outcome(metrics=metrics | {"seconds": time.perf_counter() - began})
         settings = {"model": run.model, **run.labels, "seed": run.seed}
         board.log_hyperparams(settings, {f"final/{name}": value for name, value in outcome.metrics.items()})
     finally:
@@ -82,7 +84,7 @@ def _execute(run: Run, folder: Path) -> Outcome:
 
 
 def _train(run: Run, model: Model, data: DataModule, board: TensorBoardLogger) -> Outcome:
-    settings, history, watcher = building.trainer_settings(run), History(), EpochTest()
+    settings, history, watcher = instantiation.trainer_settings(run), History(), EpochTest()
     if run.test_every_epoch and not len(data.splits["test"]):
         raise InputError("test_every_epoch needs a test set. Give the data a test_size.")
     callbacks = settings["callbacks"] if isinstance(settings["callbacks"], list) else [settings["callbacks"]]

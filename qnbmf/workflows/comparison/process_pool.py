@@ -9,7 +9,7 @@ from pathlib import Path
 import torch
 
 from qnbmf.workflows.comparison.plan import Run
-from qnbmf.workflows.comparison.running import Outcome, execute
+from qnbmf.workflows.comparison.single_run import Outcome, execute
 
 
 def in_processes(runs: Sequence[Run], begin: Callable[[Run], Path], jobs: int) -> Iterator[tuple[Run, Outcome]]:

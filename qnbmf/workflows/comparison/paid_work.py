@@ -10,7 +10,7 @@ from qnbmf.models import Model
 from qnbmf.models.planning import Estimate
 from qnbmf.spending import Cost, Meter
 from qnbmf.training import Trainer
-from qnbmf.workflows.comparison import building
+from qnbmf.workflows.comparison import instantiation
 from qnbmf.workflows.comparison.plan import Run
 
 
@@ -27,7 +27,7 @@ class Bill:
 
     def add(self, run: Run) -> None:
         """Count `run`, if its model is paid for."""
-        model = building.model_of(run)
+        model = instantiation.model_of(run)
         if isinstance(model, Model) and (meter := model.meter):
             self._costs[meter.service][run.model] += _cost(run, model)
             self._meters[meter.service].append(meter)
@@ -54,7 +54,7 @@ class _Count(Estimate):
 
 
 def _cost(run: Run, model: Model) -> Cost:
-    settings, (data, _), count = building.trainer_settings(run), building.data_of(run), _Count()
+    settings, (data, _), count = instantiation.trainer_settings(run), instantiation.data_of(run), _Count()
     if (epochs := settings["max_epochs"]) < 0:
         raise InputError("Paid work is counted before it starts. Give trainer.max_epochs a limit.")
     settings.update(callbacks=[count], logger=False, enable_checkpointing=False, enable_progress_bar=False)
