@@ -78,9 +78,10 @@ def size(text: str) -> int | float:
 
 def _print_summary(findings: "Findings") -> None:
     if findings.evaluation:
-        print(f"\n{'On held-out samples':<24}{'balanced accuracy':>18}{'AUC':>8}")
+        print(f"\n{'On held-out samples':<24}{'balanced accuracy':>18}{'accuracy':>10}{'AUC':>8}")
         for score in findings.evaluation.scores:
-            print(f"{score.model:<24}{f'{score.balanced_accuracy:.1%} ±{score.margin:5.1%}':>18}{score.auc:8.3f}")
+            balanced = f"{score.balanced_accuracy:.1%} ±{score.margin:5.1%}"
+            print(f"{score.model:<24}{balanced:>18}{score.accuracy:10.1%}{score.auc:8.3f}")
         print()
     elif (explained := findings.usage.explained) is not None:
         print(f"At rank {len(findings.model.parts)}, the parts explain {max(0, explained):.0%} of the variation.")

@@ -1,13 +1,21 @@
-"""Ordinary classifiers to set beside ours: the same splits, with settings chosen inside the training data."""
+"""Ordinary classifiers to set beside ours: the same splits, with settings chosen inside the training data.
 
+Their time and memory are bounded: past the limits below they get fewer samples or features, and a note says so.
+"""
+
+import contextlib
+import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import SelectKBest
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics.pairwise import rbf_kernel
@@ -15,56 +23,109 @@ from sklearn.model_selection import StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler
 from sklearn.svm import SVC
+from torch import Tensor
+from torch.nn import functional
 
 from qnbmf.datamodules import DataModule
 from qnbmf.datamodules.augmentation import Augmented
 from qnbmf.datamodules.samples import Samples
 from qnbmf.models import FCNN
+from qnbmf.progress import activity, tracked
 from qnbmf.report.findings import Score
 from qnbmf.schema import Schema
 from qnbmf.workflows.fitting import at_most, batches, fit, labels_of, predict
 from qnbmf.workflows.scores import score
 
 Matrix = NDArray[np.float32]
+Labels = NDArray[np.int64]
 Judge = Callable[[Matrix], NDArray[np.floating]]  # From prepared rows to evidence for each class.
 
-_MOST_SAMPLES, _MOST_CELLS = 6000, 2**25
+_MOST_SAMPLES, _MOST_FEATURES, _MOST_CELLS = 30_000, 3 * 64 * 64, 2**25
+_MOST_PRODUCTS = 2**30  # Samples × features × classes: the work in one step of a linear model.
+_KERNEL_SAMPLES = 6000  # The SVM's memory grows with their square.
+_MOST_CLASSES = 100  # The SVM has a model for each pair of classes, and boosting a tree for each class in each round.
+_BOOSTED_FEATURES, _BOOSTED_TREES, _BOOSTED_ROUNDS = 200, 2000, 100
 _TUNING_SAMPLES, _TUNING_CELLS, _FOLDS = 1000, 2**20, 3
 _NETWORK_STEPS, _NETWORK_BATCH, _NETWORK_WIDTH = 800, 64, 100
+_JUDGED_AT_ONCE = 1024
 
 
 def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
     """Train each baseline on the training split of `data`. Return their scores on its test split, and any notes."""
-    originals, test = data.splits["train"], data.splits["test"]
-    train = at_most(originals, _MOST_SAMPLES, _MOST_CELLS, data.seed)
-    views = min(data.augment + 1, max(1, min(_MOST_SAMPLES, _MOST_CELLS // data.schema.features) // len(train)))
-    samples, targets = (Augmented(train, views, data.seed) if views > 1 else train)[:]
-    rows, labels = samples.flatten(1).numpy(), targets.numpy()
-    tuning = at_most(train, _TUNING_SAMPLES, _TUNING_CELLS, data.seed)
-    tuning_rows, classes = tuning[:][0].flatten(1).numpy(), data.schema.classes
+    schema, originals, test, seed = data.schema, data.splits["train"], data.splits["test"], data.seed
+    with activity("Preparing the baselines"), quiet_solvers():
+        narrow, shape, notes = _narrowing(schema, originals)
+        most = min(_MOST_SAMPLES, _MOST_CELLS // math.prod(shape), _MOST_PRODUCTS // math.prod(shape) // schema.classes)
+        chosen = at_most(originals, max(most, 2 * schema.classes), originals.data.shape[0] * schema.features, seed)
+        train = Samples(torch.cat([narrow(batch) for batch in batches(chosen)]).numpy(), labels_of(chosen))
+        views = min(data.augment + 1, max(1, min(most, _KERNEL_SAMPLES) // len(train)))
+        tuning_rows, tuning_labels = _matrix(at_most(train, _TUNING_SAMPLES, _TUNING_CELLS, seed))
+        prepare = _preparation(tuning_rows, tuning_labels, schema, seed)
+        rows, labels = _matrix(Augmented(train, views, seed) if views > 1 else train)
+        prepared = Samples(prepare(rows), labels)
 
-    def tuned(candidates: list[Any]) -> Judge:
-        model = _best(candidates, prepare(tuning_rows), labels_of(tuning), data.seed)
-        return _judge(model.fit(prepared, labels), classes)
+    def tuned(candidates: list[Any], samples: Samples) -> Judge:
+        model = _best(candidates, prepare(tuning_rows), tuning_labels, seed)
+        return judge_of(model.fit(*_matrix(samples)), schema.classes)
+
+    def svm() -> Judge:
+        candidates = [SVC(C=c, kernel=rbf_kernel, break_ties=True) for c in (10, 1, 100)]
+        return tuned(candidates, at_most(prepared, _KERNEL_SAMPLES, _MOST_CELLS, seed))
 
     makers: dict[str, Callable[[], Judge]] = {
-        "Logistic regression": lambda: tuned([LogisticRegression(C=c, max_iter=200) for c in (1, 0.01, 100)]),
-        "RBF SVM": lambda: tuned([SVC(C=c, kernel=rbf_kernel, break_ties=True) for c in (10, 1, 100)]),
-        "FCNN": lambda: _network(prepared, labels, data),
-        "Commonest class": lambda: lambda rows: np.tile(np.bincount(labels, minlength=classes), (len(rows), 1)),
+        "Logistic regression": lambda: tuned([LogisticRegression(C=c, max_iter=200) for c in (1, 0.01, 100)], prepared),
+        "RBF SVM": svm,
+        "Gradient boosting": lambda: _boosting(prepared, schema.classes, seed),
+        "FCNN": lambda: _network(prepared, schema, seed),
+        "Commonest class": lambda: commonest(labels_of(originals), schema.classes),
     }
+    if schema.is_image:
+        del makers["Gradient boosting"]
+    if schema.classes > _MOST_CLASSES:
+        slow = [name for name in ("RBF SVM", "Gradient boosting") if makers.pop(name, None)]
+        notes.append(f"With over {_MOST_CLASSES} classes, these baselines would take too long: {', '.join(slow)}.")
+    elif len(prepared) > _KERNEL_SAMPLES:
+        notes.append(f"The SVM trained on {_KERNEL_SAMPLES:,} samples, to save time.")
     scores = []
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.filterwarnings("ignore", message="The number of unique classes")
-        prepare = _preparation(tuning_rows, labels_of(tuning), data)
-        prepared = prepare(rows)
-        for name, make in makers.items():
-            began = time.perf_counter()
+    for name, make in makers.items():
+        began = time.perf_counter()
+        with activity(f"Training a baseline, {name}"), quiet_solvers():
             judge = make()
-            evidence = np.concatenate([judge(prepare(batch.flatten(1).numpy())) for batch in batches(test)])
-            scores.append(score(name, labels_of(test), evidence, time.perf_counter() - began))
-    return scores, _notes(len(train), len(originals), views - 1, data.augment)
+            pieces = (piece for batch in batches(test) for piece in narrow(batch).flatten(1).split(_JUDGED_AT_ONCE))
+            evidence = np.concatenate([judge(prepare(piece.numpy())) for piece in pieces])
+        scores.append(score(name, labels_of(test), evidence, time.perf_counter() - began))
+    return scores, notes + _notes(len(train), len(originals), views - 1, data.augment)
+
+
+@contextlib.contextmanager
+def quiet_solvers() -> Iterator[None]:
+    """Hide scikit-learn's warnings about step limits, rare classes and constant columns, which users cannot act on."""
+    with warnings.catch_warnings(), np.errstate(divide="ignore", invalid="ignore"):
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.filterwarnings("ignore", message=r"The number of unique classes|Features \[")
+        yield
+
+
+def judge_of(model: Any, classes: int) -> Judge:
+    """Return the evidence of a fitted scikit-learn `model` for each of the `classes`, some of which it may not know."""
+
+    def judge(rows: Matrix) -> NDArray[np.floating]:
+        values = model.decision_function(rows) if isinstance(model, SVC) else model.predict_proba(rows)
+        evidence = np.full((len(rows), classes), -np.inf)
+        evidence[:, model.classes_] = np.column_stack([-values, values]) if values.ndim == 1 else values
+        return evidence
+
+    return judge
+
+
+def commonest(labels: Labels, classes: int) -> Judge:
+    """Return the judge that always names the commonest class among `labels`."""
+    return lambda rows: np.tile(np.bincount(labels, minlength=classes), (len(rows), 1))
+
+
+def _matrix(samples: Samples | Augmented) -> tuple[Matrix, Labels]:
+    values, labels = samples[:]
+    return values.flatten(1).numpy(), labels.numpy()
 
 
 def _notes(used: int, available: int, copies: int, our_copies: int) -> list[str]:
@@ -77,42 +138,79 @@ def _notes(used: int, available: int, copies: int, our_copies: int) -> list[str]
     return notes
 
 
-def _preparation(rows: Matrix, labels: NDArray[np.int64], data: DataModule) -> Callable[[Matrix], Matrix]:
+def _narrowing(schema: Schema, train: Samples) -> tuple[Callable[[Tensor], Tensor], tuple[int, ...], list[str]]:
+    """Return a map from batches to batches of affordable width, the shape of a sample after it, and a note on it."""
+    most = min(_MOST_FEATURES, max(64, _MOST_PRODUCTS // (min(len(train), _KERNEL_SAMPLES) * schema.classes)))
+    if schema.features <= most:
+        return lambda batch: batch, schema.shape, []
+    if schema.is_image:
+        size = [max(1, int(side * math.sqrt(most / schema.features))) for side in schema.shape[1:]]
+        note = f"The baselines saw the images at {size[0]}×{size[1]} pixels, to save time."
+        return lambda batch: _shrunk(batch, size), (schema.shape[0], *size), [note]
+    kept = _relative_variances(train).topk(most).indices
+    note = f"The baselines saw the {most:,} of {schema.features:,} features that vary most, to save time."
+    return lambda batch: batch[:, kept], (most,), [note]
+
+
+def _shrunk(images: Tensor, size: list[int]) -> Tensor:
+    """Return the mean of the known pixels in each cell of a coarser grid."""
+    sums, known = (functional.adaptive_avg_pool2d(own, size) for own in (images.nan_to_num(), 1.0 * ~images.isnan()))
+    return sums / known
+
+
+def _relative_variances(samples: Samples) -> Tensor:
+    """Return each column's variance over its largest square, which its unit does not change. Missing cells are 0."""
+    sums, squares, peaks = torch.zeros(3, samples.data.shape[1], dtype=torch.float64)
+    for batch in batches(samples):
+        sums += batch.nan_to_num_().sum(dim=0)
+        squares += batch.square_().sum(dim=0)
+        peaks = peaks.maximum(batch.amax(dim=0))
+    return ((squares / len(samples) - (sums / len(samples)).square()) / peaks).nan_to_num()
+
+
+def _preparation(rows: Matrix, labels: Labels, schema: Schema, seed: int) -> Callable[[Matrix], Matrix]:
     """Return a map to rows of variance 1 without missing cells. A table goes on a log scale if that helps."""
-    fill = SimpleImputer(keep_empty_features=True).fit(rows).transform if data.schema.has_missing else np.asarray
+    fill = SimpleImputer(keep_empty_features=True).fit(rows).transform if schema.has_missing else np.asarray
     rows = fill(rows)
-    if data.schema.is_image:
+    if schema.is_image:
         mean, spread = rows.mean(axis=0), np.sqrt(rows.var(axis=0).mean()) or 1
         return lambda values: (fill(values) - mean) / spread
     knee = np.abs(rows).mean(axis=0) / 10 + np.finfo(np.float32).tiny ** 0.25
     scales = [FunctionTransformer(), FunctionTransformer(lambda values: np.arcsinh(values / knee))]
     candidates = [make_pipeline(scale, StandardScaler(), LogisticRegression(max_iter=200)) for scale in scales]
-    steps = _best(candidates, rows, labels, data.seed)[:-1].fit(rows)
+    steps = _best(candidates, rows, labels, seed)[:-1].fit(rows)
     return lambda values: steps.transform(fill(values))
 
 
-def _best(candidates: list[Any], rows: Matrix, labels: NDArray[np.int64], seed: int) -> Any:
+def _best(candidates: list[Any], rows: Matrix, labels: Labels, seed: int) -> Any:
     """Return the candidate that cross-validates best, or the first if too few samples can tell."""
     common = np.bincount(labels)[labels] >= _FOLDS
     if len(np.unique(labels[common])) < 2:
         return candidates[0]
     folds = {"cv": StratifiedKFold(_FOLDS, shuffle=True, random_state=seed % 2**32), "scoring": "balanced_accuracy"}
-    return max(candidates, key=lambda model: cross_val_score(model, rows[common], labels[common], **folds).mean())
+    scores = [
+        cross_val_score(model, rows[common], labels[common], **folds).mean()
+        for model in tracked(candidates, "Tuning a baseline")
+    ]
+    return candidates[int(np.argmax(scores))]
 
 
-def _judge(model: Any, classes: int) -> Judge:
-    def judge(rows: Matrix) -> NDArray[np.floating]:
-        values = model.predict_proba(rows) if isinstance(model, LogisticRegression) else model.decision_function(rows)
-        evidence = np.full((len(rows), classes), -np.inf)  # Training may lack a class.
-        evidence[:, model.classes_] = np.column_stack([-values, values]) if values.ndim == 1 else values
-        return evidence
+def _boosting(samples: Samples, classes: int, seed: int) -> Judge:
+    rounds = min(_BOOSTED_ROUNDS, _BOOSTED_TREES // classes)
+    trees = HistGradientBoostingClassifier(
+        learning_rate=0.1 * math.sqrt(_BOOSTED_ROUNDS / rounds),
+        max_iter=rounds,
+        min_samples_leaf=min(20, max(1, len(samples) // (5 * classes))),
+        l2_regularization=1.0,  # Without it, a rare class's leaves diverge.
+        early_stopping=False,
+        random_state=seed % 2**32,
+    )
+    selection = SelectKBest(k=min(_BOOSTED_FEATURES, samples.data.shape[1]))
+    return judge_of(make_pipeline(selection, trees).fit(*_matrix(samples)), classes)
 
-    return judge
 
-
-def _network(rows: Matrix, labels: NDArray[np.int64], data: DataModule) -> Judge:
-    model = FCNN(hidden=(_NETWORK_WIDTH,), scaling="none", seed=data.seed)
-    schema = Schema(rows.shape[1:], data.schema.class_names)
-    epochs = min(200, -(-_NETWORK_STEPS // -(-len(rows) // _NETWORK_BATCH)))
-    fit(model, schema, Samples(rows, labels), epochs, batch_size=_NETWORK_BATCH)
+def _network(samples: Samples, schema: Schema, seed: int) -> Judge:
+    model = FCNN(hidden=(_NETWORK_WIDTH,), scaling="none", seed=seed)
+    epochs = min(200, math.ceil(_NETWORK_STEPS / math.ceil(len(samples) / _NETWORK_BATCH)))
+    fit(model, Schema(samples.data.shape[1:], schema.class_names), samples, epochs, batch_size=_NETWORK_BATCH)
     return lambda values: predict(model, Samples(values))["probabilities"].numpy()

@@ -16,7 +16,7 @@ from qnbmf.workflows.baselines import score_baselines
 from qnbmf.workflows.fitting import labels_of
 from qnbmf.workflows.folder import staged
 from qnbmf.workflows.results import EXAMPLES, Job, examples_of, train, write_report
-from qnbmf.workflows.scores import confusion_of, score
+from qnbmf.workflows.scores import check_scorable, confusion_of, score
 
 HELD_OUT = 0.25
 
@@ -84,11 +84,7 @@ def _check_splits(data: DataModule) -> list[str]:
             f"{len(train) + len(test):,} samples have {len(classes):,} different labels, which look like IDs or "
             "amounts. Labels must name classes that have several samples each."
         )
-    lacks = [
-        (trained, "has no training sample, so it cannot be learnt"),
-        (tested, "has no held-out sample to score it"),
-    ]
-    return [f'Class "{classes[label]}" {lack}.' for counts, lack in lacks for label in np.flatnonzero(counts == 0)]
+    return check_scorable(classes, trained, tested)
 
 
 def _right_and_wrong(labels: NDArray[np.int64], guesses: NDArray[np.int64]) -> NDArray[np.int64]:

@@ -4,9 +4,31 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.stats import rankdata
 
+from qnbmf.datamodules.wording import listed
+from qnbmf.errors import InputError
 from qnbmf.report.findings import Score
 
 _Z = 1.96
+_FEWEST = 3  # The samples that a class needs, to be both learnt and scored.
+_FEW_HELD_OUT = 5
+
+
+def check_scorable(classes: tuple[str, ...], trained: NDArray[np.int64], tested: NDArray[np.int64]) -> list[str]:
+    """Refuse counts of training and held-out samples by class that give no meaningful score. Return any warnings."""
+    names = np.array(classes, object)
+    usable = (trained > 0) & (tested > 0) & (trained + tested >= _FEWEST)
+    if usable.sum() < 2:
+        rare = np.flatnonzero(~usable)[np.argmax((trained + tested)[~usable])]
+        raise InputError(
+            f'Class "{classes[rare]}" has {trained[rare]:,} to train on and {tested[rare]:,} held out. Scores need two '
+            f"classes with {_FEWEST} samples or more, some on each side. Give more samples, or another --test-size."
+        )
+    lacks = [
+        (trained == 0, "No training sample, so never predicted"),
+        (tested == 0, "No held-out sample, so left out of the scores"),
+        ((tested > 0) & (tested < _FEW_HELD_OUT), f"Under {_FEW_HELD_OUT} held-out samples, so scored only roughly"),
+    ]
+    return [f"{lack}: class {listed(names[lacking].tolist())}." for lacking, lack in lacks if lacking.any()]
 
 
 def confusion_of(labels: NDArray[np.int64], predicted: NDArray[np.int64], classes: int) -> NDArray[np.int64]:
@@ -26,7 +48,7 @@ def score(model: str, labels: NDArray[np.int64], evidence: NDArray[np.floating],
     extra = _Z**2 / len(present)
     shrunk = (right + extra / 2) / (counts + extra)
     margin = _Z * np.sqrt((shrunk * (1 - shrunk) / (counts + extra)).sum()) / len(present)
-    areas = [_auc(labels == label, evidence[:, label]) for label in present] if len(present) > 1 else [np.nan]
+    areas = [_auc(labels == label, evidence[:, label]) for label in present]
     figures = ((right / counts).mean(), margin, np.mean(areas), right.sum() / len(labels))
     return Score(model, *map(float, figures), seconds=seconds)  # type: ignore[misc]
 

@@ -63,15 +63,27 @@ def test_scores_are_those_of_the_held_out_predictions(kind, tmp_path_factory):
     assert accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, guesses), abs=1e-4)
     assert accuracy > 0.9
     assert ours[0] == {"labelled": "ClasswiseNBMF", "patches": "PatchNBMF"}[kind]
-    assert [line[0] for line in baselines] == ["Logistic regression", "RBF SVM", "FCNN", "Commonest class"]
+    boosting = ["Gradient boosting"] if kind == "labelled" else []
+    assert [line[0] for line in baselines] == ["Logistic regression", "RBF SVM", *boosting, "FCNN", "Commonest class"]
 
 
-def test_a_folder_called_val_is_held_out_if_none_is_called_test(monkeypatch):
+@pytest.mark.parametrize("seed", range(3))
+def test_a_class_of_two_against_198_is_refused(seed):
+    rows = [f"{row % 7}.5,{row % 11}.5,{'rare' if row < 2 else 'usual'}" for row in range(200)]
+    Path("skewed.csv").write_text("\n".join(["a,b,kind", *rows]))
+    with pytest.raises(SystemExit, match=r'"rare" has . to train on and . held out'):
+        main(["classify", "skewed.csv", "--label", "kind", "--seed", str(seed)])
+
+
+def test_a_folder_called_val_is_held_out_if_none_is_called_test(monkeypatch, capsys):
     monkeypatch.setattr("qnbmf.workflows.baselines._NETWORK_STEPS", 1)
     write_images(Path("scans/train"), 12)
     write_images(Path("scans/val"), 6)
     main(["classify", "scans", "--rank", "4", "--epochs", "1"])
     assert [line[0].split("/")[0] for line in read(Path("runs/scans-classify/held_out.csv"))[1:]] == ["val"] * 6
+    header, ours = read(Path("runs/scans-classify/scores.csv"))[:2]
+    printed = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("PatchNBMF"))
+    assert printed.split()[-2] == f"{float(ours[header.index('accuracy')]):.1%}"
 
 
 def test_an_earlier_result_survives_a_refusal_and_an_interruption(tmp_path_factory, monkeypatch):

@@ -35,6 +35,39 @@ def test_baselines_learn_what_they_can_despite_gaps_and_a_class_of_one():
     data = ArrayDataModule(points * [1, 1000, 1], labels, nan_is_missing=True, test_size=0.25)
     data.setup()
     scores = {found.model: found.balanced_accuracy for found in score_baselines(data)[0]}
-    assert min(scores["RBF SVM"], scores["FCNN"]) > 0.85
+    assert min(scores["RBF SVM"], scores["FCNN"], scores["Gradient boosting"]) > 0.85
     assert scores["Logistic regression"] < 0.7
     assert scores["Commonest class"] == 0.5
+
+
+def baselines(samples, labels, monkeypatch, **settings):
+    monkeypatch.setattr("qnbmf.workflows.baselines._NETWORK_STEPS", 1)
+    data = ArrayDataModule(samples, labels, test_size=0.25, **settings)
+    data.setup()
+    scores, notes = score_baselines(data)
+    return {found.model: found.accuracy for found in scores}, " ".join(notes)
+
+
+def test_baselines_that_grow_with_the_classes_are_left_out_for_very_many(monkeypatch):
+    rng, labels = np.random.default_rng(0), np.arange(480) % 120
+    scores, notes = baselines(rng.random((120, 20))[labels] + 0.01 * rng.random((480, 20)), labels, monkeypatch)
+    assert list(scores) == ["Logistic regression", "FCNN", "Commonest class"]
+    assert scores["Logistic regression"] > 0.9
+    assert "RBF SVM, Gradient boosting" in notes
+
+
+def test_baselines_see_large_images_shrunk(monkeypatch):
+    labels, images = np.arange(16) % 2, np.random.default_rng(0).random((16, 3, 128, 256), np.float32) / 2
+    images[labels == 1, :, :40] += 0.3
+    scores, notes = baselines(images, labels, monkeypatch, augment=1)
+    assert scores["RBF SVM"] == 1
+    assert "at 45×90 pixels" in notes
+
+
+def test_baselines_see_the_columns_of_a_wide_table_that_vary_most_in_any_unit(monkeypatch):
+    monkeypatch.setattr("qnbmf.workflows.baselines._MOST_FEATURES", 3)
+    labels, table = np.arange(80) % 2, 1000.0 * (np.random.default_rng(0).random((80, 50)) < 0.05)
+    table[:, 31] = 0.001 * labels
+    scores, notes = baselines(table, labels, monkeypatch)
+    assert scores["Logistic regression"] == 1
+    assert "3 of 50 features" in notes
