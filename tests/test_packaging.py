@@ -12,10 +12,11 @@ sys.modules.update(dict.fromkeys(["amplify", "dimod", "dwave", "gurobipy", "pyqu
 import qnbmf.cli
 assert qnbmf.__file__.startswith(sys.argv[1])
 qnbmf.cli.main(["fit", "--config", "configs/digits.yaml", "--trainer.max_epochs", "2"])
+qnbmf.cli.main(["configs"])
 """
 
 
-def test_an_install_from_git_adds_only_qnbmf_and_runs_the_demo_read_only(tmp_path, pytestconfig):
+def test_an_install_from_git_adds_only_qnbmf_and_runs_the_demo_read_only_in_any_locale(tmp_path, pytestconfig):
     clone, site = tmp_path / "clone", tmp_path / "site"
     for name in ("qnbmf", "tests", "benchmarks"):
         shutil.copytree(pytestconfig.rootpath / name, clone / name, True, shutil.ignore_patterns("__pycache__"))
@@ -27,6 +28,8 @@ def test_an_install_from_git_adds_only_qnbmf_and_runs_the_demo_read_only(tmp_pat
         ["-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m."],
     ):
         subprocess.run(["git", *step], cwd=clone, check=True, capture_output=True)
+    # A clone on Windows would hold a text file in place of each link.
+    assert not [path for path in clone.rglob("*") if path.is_symlink()]
     # pip builds a wheel, and installs that.
     pip = [sys.executable, "-m", "pip", "install", "--no-index", "--no-deps", "--no-build-isolation", "--no-compile"]
     subprocess.run([*pip, "--target", site, f"git+{clone.as_uri()}"], check=True, capture_output=True)
@@ -38,6 +41,7 @@ def test_an_install_from_git_adds_only_qnbmf_and_runs_the_demo_read_only(tmp_pat
     # A file in the cache folder's place makes it unwritable even to root.
     (site / "qnbmf/annealers/kernels/__pycache__").touch()
     environment = os.environ | {"PYTHONPATH": str(site), "PYTHONDONTWRITEBYTECODE": "1"}
+    environment |= {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}  # ASCII, and the config has a ×.
     demo = subprocess.run([sys.executable, "-c", DEMO, site], env=environment, capture_output=True, text=True)
     assert demo.returncode == 0, demo.stderr
     assert "val/accuracy" in demo.stdout

@@ -1,16 +1,17 @@
 """Predictions and codes as CSV files."""
 
+import contextlib
+import tempfile
 from pathlib import Path
 from typing import Any
 
-from lightning.pytorch import Callback, LightningModule, Trainer
+from lightning.pytorch import Callback, Trainer
+from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from qnbmf.errors import InputError
 from qnbmf.models import processes
 from qnbmf.models.base import Outputs
+from qnbmf.output import ResultFolder
 from qnbmf.report.spreadsheet import write_csv
-
-_FILES = ("codes.csv", "predictions.csv")
 
 
 def tables(outputs: Outputs, class_names: tuple[str, ...]) -> dict[str, tuple[list[str], list[list[Any]]]]:
@@ -30,49 +31,57 @@ def tables(outputs: Outputs, class_names: tuple[str, ...]) -> dict[str, tuple[li
 class PredictionWriter(Callback):
     """Writes `codes.csv` and `predictions.csv`, as each applies: a header, then each sample's ID and outputs.
 
-    The files appear once they are whole.
+    The files appear together once they are whole, in place of earlier predictions and of nothing else.
 
     Args:
         folder: Where to write. By default, the logger's folder for this run.
-        overwrite: Whether earlier files there may be replaced.
+        overwrite: Whether earlier predictions there may be replaced.
     """
 
     def __init__(self, folder: str | Path | None = None, overwrite: bool = False) -> None:
         self.folder, self.overwrite = folder, overwrite
         self.written: list[Path] = []
+        self._open = contextlib.ExitStack()
 
-    def on_predict_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self._folder = Path(self.folder or trainer.log_dir or ".")
-        if not self.overwrite and (earlier := [name for name in _FILES if (self._folder / name).exists()]):
-            raise InputError(f"{self._folder / earlier[0]} exists. Choose another folder, or pass --overwrite.")
-        self._folder.mkdir(parents=True, exist_ok=True)
+    def on_predict_start(self, trainer: Trainer, model: Any) -> None:
+        self._folder = Path(self.folder or trainer.log_dir or ".").expanduser()
+        self._begin(trainer)
         loader: Any = trainer.predict_dataloaders
         self._names = getattr(getattr(loader, "dataset", None), "names", None)
         self._done = getattr(getattr(loader, "sampler", None), "first", 0)
-        self._headers: dict[str, list[str]] = {}
+        self._files: list[str] = []
+
+    def _begin(self, trainer: Any) -> None:
+        """The first process writes to the result. The others keep their rows until the end."""
+        inputs = [path for path in (getattr(trainer.datamodule, "path", None), trainer.ckpt_path) if path]
+        self._result = ResultFolder(self._folder, "predictions", self.overwrite, inputs)
+        self._result.check()
+        place = self._result.writing() if trainer.is_global_zero else tempfile.TemporaryDirectory()
+        self._stage = Path(self._open.enter_context(place))
+        trainer.strategy.barrier()  # No process starts before the first has the folder.
 
     def on_predict_batch_end(
         self, trainer: Trainer, model: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
+        if trainer.received_sigterm:  # Lightning's loop for predictions would go on.
+            raise SIGTERMException
         start, self._done = self._done, self._done + len(next(iter(outputs.values())))
         names = range(start, self._done) if self._names is None else self._names[start : self._done].tolist()
         for file, (header, rows) in tables(outputs, model.schema.class_names).items():
-            lines = ([name, *row] for name, row in zip(names, rows, strict=True))
-            write_csv(self._piece(file, trainer.global_rank), lines, append=file in self._headers)
-            self._headers[file] = ["id", *header]
+            if file not in self._files:
+                self._files.append(file)
+                if trainer.is_global_zero:
+                    self._result.check([file])
+                    write_csv(self._stage / file, [["id", *header]])
+            write_csv(self._stage / file, ([name, *row] for name, row in zip(names, rows, strict=True)), append=True)
 
-    def on_predict_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        self.written = [self._folder / file for file in self._headers]
-        for path in self.written:
-            piece = self._piece(path.name, trainer.global_rank)
-            bodies = processes.gather(piece.read_bytes())
-            if trainer.is_global_zero:
-                write_csv(piece, [self._headers[path.name]])
-                with piece.open("ab") as whole:
-                    whole.writelines(bodies)
-                piece.replace(path)
-            else:
-                piece.unlink()
+    def on_predict_end(self, trainer: Trainer, model: Any) -> None:
+        with self._open:
+            for path in (self._stage / file for file in self._files):
+                others = processes.gather(b"" if trainer.is_global_zero else path.read_bytes())
+                with path.open("ab") as whole:
+                    whole.writelines(others)
+        self.written = [self._folder / file for file in self._files]
 
-    def _piece(self, file: str, process: int) -> Path:
-        return self._folder / f".{file}.{process}.partial"
+    def on_exception(self, trainer: Trainer, model: Any, exception: BaseException) -> None:
+        self._open.__exit__(type(exception), exception, exception.__traceback__)

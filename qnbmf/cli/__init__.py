@@ -4,11 +4,14 @@ import argparse
 import atexit
 import gc
 import importlib
+import io
 import sys
 from collections.abc import Sequence
 
 from qnbmf import __version__
+from qnbmf.cli.status import status_line
 from qnbmf.errors import DryRun, QnbmfError
+from qnbmf.progress import activity
 
 # Each command's module, which has `run(command, arguments)`, and its line of help.
 _COMMANDS = {
@@ -19,7 +22,7 @@ _COMMANDS = {
     "test": ("stages", "score a checkpoint on the test set"),
     "predict": ("stages", "write a checkpoint's codes and predictions for new data"),
     "compare": ("compare", "run several models, settings and seeds on the same splits"),
-    "configs": ("bundled", "list the bundled configs, or print one"),
+    "configs": ("configs", "list the bundled configs, or print one"),
 }
 
 
@@ -28,6 +31,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if arguments is None:  # The process is ours. Scanning torch's objects for garbage would add a second or two.
         gc.set_threshold(10_000)
         atexit.register(gc.freeze)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # As stderr does, for what the locale cannot spell.
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     listing = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in _COMMANDS.items())
     parser = argparse.ArgumentParser(
@@ -40,7 +45,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
     command = parser.parse_args(arguments[:1] or ["--help"]).command
     try:
-        importlib.import_module(f"qnbmf.cli.{_COMMANDS[command][0]}").run(command, arguments[1:])
+        with status_line(f"qnbmf {command} is working"):
+            with activity("Loading the libraries"):
+                module = importlib.import_module(f"qnbmf.cli.{_COMMANDS[command][0]}")
+            module.run(command, arguments[1:])
     except DryRun as stop:
         print(stop, file=sys.stderr)
     except (QnbmfError, OSError) as error:

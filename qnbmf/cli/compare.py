@@ -7,8 +7,9 @@ from typing import Any
 import yaml
 from jsonargparse import get_loader
 
-from qnbmf.cli.bundled import find_config
+from qnbmf.cli.configs import find_config, import_own_classes, read_config
 from qnbmf.errors import InputError, QnbmfError
+from qnbmf.progress import activity
 
 _SECTIONS = ("--model", "--data", "--trainer")
 
@@ -37,11 +38,13 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 def run(command: str, arguments: list[str]) -> None:
     """Run a comparison, and print its table."""
+    import_own_classes(arguments)
     arguments, options = _split(arguments)
     chosen = _parser(command).parse_args(arguments)
     config = _read(find_config(chosen.config))
 
-    from qnbmf.workflows.comparison import Plan, compare  # It takes seconds, which --help need not wait for.
+    with activity("Loading the libraries"):  # It takes seconds, which --help need not wait for.
+        from qnbmf.workflows.comparison import Plan, compare
 
     Plan.of(config)
     plan = Plan.of(_changed(config, chosen))
@@ -90,7 +93,7 @@ def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
     """Return the config in `path`, over the one that it extends. `models` and `vary` merge; other keys replace."""
     if path.resolve() in children:
         raise InputError(f"{path} extends itself.")
-    if not isinstance(config := _load(path.read_text("utf-8-sig", "replace"), path), dict):
+    if not isinstance(config := _load(read_config(path), path), dict):
         raise InputError(f"{path} must hold keys such as `data` and `models`.")
     if (name := config.pop("extends", None)) is None:
         return config

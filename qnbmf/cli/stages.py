@@ -7,19 +7,26 @@ import warnings
 from pathlib import Path
 from typing import Any, NoReturn
 
+import jsonargparse.typing
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
 from qnbmf import models
+from qnbmf.annealers import describe
 from qnbmf.callbacks import LastCheckpoint, PredictionWriter
-from qnbmf.cli.bundled import find_config
+from qnbmf.callbacks.signals import honouring_signals
+from qnbmf.cli.configs import find_config, import_own_classes, read_config
 from qnbmf.cli.sources import data_arguments
 from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, settings_error
 from qnbmf.models import Model
 from qnbmf.models import checkpoint as checkpoints
+from qnbmf.output import replacing
+from qnbmf.progress import activity
 from qnbmf.spending import refuse_tokens
 from qnbmf.training import CONFIG_FORMAT, Trainer, quiet, restrict_configs
+
+_ACTIVITIES = {"fit": "Training", "validate": "Validating", "test": "Testing", "predict": "Predicting"}
 
 
 class _Parser(LightningArgumentParser):
@@ -29,6 +36,11 @@ class _Parser(LightningArgumentParser):
             super().error(message, ex)
         raise settings_error(message)
 
+    def save(self, namespace: Any, path: Any, *_: Any, **__: Any) -> None:
+        """Write a run's config as UTF-8."""
+        with replacing(Path(path)) as partial:
+            partial.write_text(self.dump(namespace, skip_unset=False), "utf-8")
+
 
 class _Cli(LightningCLI):
     """Builds the model, the datamodule and the Trainer for one command, and leaves running them to the caller."""
@@ -36,6 +48,8 @@ class _Cli(LightningCLI):
     def __init__(self, command: str, arguments: list[str]) -> None:
         self.command = command
         restrict_configs()
+        # It would read configs, and the files that they include, in the locale's encoding.
+        jsonargparse.typing.Path.read_text = read_config  # type: ignore[assignment]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
             super().__init__(
@@ -76,21 +90,41 @@ def run(command: str, arguments: list[str]) -> None:
             raise settings_error(str(error)) from error
         path = cli.config.ckpt_path and _checkpoint_file(cli.config.ckpt_path)
         if path:
-            cli.model.on_load_checkpoint(checkpoints.read(path))  # The datamodule needs the model's schema.
+            checkpoint = checkpoints.read(path)
+            cli.model.on_load_checkpoint(checkpoint)  # The datamodule needs the model's schema.
+            if cli.trainer.is_global_zero:
+                _note_another_annealer(cli.model, checkpoint)
         elif command != "fit":
             raise InputError("Name the trained model with --ckpt_path.")
         trainer: Any = cli.trainer
         stage = {"model": cli.model, "datamodule": cli.datamodule, "ckpt_path": path}
-        if command == "predict":
-            trainer.callbacks.append(writer := PredictionWriter(cli.config.out, cli.config.overwrite))
-            trainer.predict(**stage, return_predictions=False, weights_only=True)
-            results = {"wrote": " ".join(map(str, writer.written))}
-        else:
-            getattr(trainer, command)(**stage, weights_only=True, **({} if command == "fit" else {"verbose": False}))
-            results = _results(trainer)
+        with honouring_signals(trainer), activity(_ACTIVITIES[command]):
+            if command == "predict":
+                trainer.callbacks.append(writer := PredictionWriter(cli.config.out, cli.config.overwrite))
+                trainer.predict(**stage, return_predictions=False, weights_only=True)
+                results = {"wrote": " ".join(map(str, writer.written))}
+            else:
+                silence = {} if command == "fit" else {"verbose": False}
+                getattr(trainer, command)(**stage, **silence, weights_only=True)
+                results = _results(trainer)
         if trainer.is_global_zero:
             sys.stderr.writelines(f"{note}\n" for note in getattr(cli.datamodule, "notes", ()))
             sys.stdout.writelines(f"{name:<34} {value}\n" for name, value in results.items())
+
+
+def _note_another_annealer(model: Any, checkpoint: dict[str, Any]) -> None:
+    """No checkpoint chooses its annealer, which may be paid for or be the user's own code."""
+    if (saved := checkpoints.record(checkpoint).get("annealer")) is not None:
+        before, now = _annealer_name(saved), _annealer_name(describe(model.annealer))
+        if before != now:
+            note = f"The model was trained with {before}, and now uses {now}, whose codes may differ."
+            print(f"{note} --model.annealer chooses the annealer.", file=sys.stderr)
+
+
+def _annealer_name(description: dict[str, Any]) -> str:
+    """Return a name such as "Polished(DWaveAnnealer)"."""
+    inner = [_annealer_name(value) for value in description.values() if isinstance(value, dict) and "name" in value]
+    return description["name"] + (f"({', '.join(inner)})" if inner else "")
 
 
 def _results(trainer: Any) -> dict[str, str]:
@@ -115,7 +149,11 @@ def _complete(command: str, arguments: list[str]) -> list[str]:
     scanner.add_argument("--ckpt_path")
     data = arguments[0] if command == "predict" and arguments and not arguments[0].startswith("-") else None
     known, options = scanner.parse_known_args(arguments[1:] if data else arguments)
-    completed = [f"--config={find_config(name)}" for name in known.config]
+    import_own_classes(options)
+    completed = []
+    for config in map(find_config, known.config):
+        read_config(config)  # For the classes that it names.
+        completed.append(f"--config={config}")
     if known.ckpt_path:
         checkpoint = checkpoints.read(_checkpoint_file(known.ckpt_path))
         completed += [f"--ckpt_path={known.ckpt_path}", _model_argument(checkpoint)]

@@ -1,11 +1,9 @@
-"""The folder of a result. It changes only once the whole new result is on disk."""
+"""The folder in which a command leaves a trained model, with its tables and its report."""
 
-import contextlib
-import tempfile
-from collections.abc import Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 
-from qnbmf.errors import InputError
+from qnbmf.output import ResultFolder
 
 FILES = {
     "report.html": "The report.",
@@ -18,50 +16,20 @@ FILES = {
     "model.ckpt": "The trained model.",
     "config.yaml": "The settings, with which qnbmf fit --config trains the same model again.",
 }
+_SHARED = ("report.html", "model.ckpt", "config.yaml")
+# The files that each command is sure to write.
+_WRITTEN = {
+    "factorize": (*_SHARED, "codes.csv", "parts.csv"),
+    "classify": (*_SHARED, "codes.csv", "parts.csv", "predictions.csv", "held_out.csv", "scores.csv"),
+    "cluster": (*_SHARED, "clusters.csv", "centres.csv"),
+}
 
 
-def check_folder(folder: Path, overwrite: bool, source: Path | None = None) -> None:
-    """Refuse a `folder` in which a result would replace the `source` data, or anything else unless `overwrite`."""
-    if folder.exists() and not folder.is_dir():
-        raise InputError(f"{folder} is a file. Give --out a folder.")
-    for path in (folder / name for name in FILES if (folder / name).exists()):
-        if source is not None and path.resolve() == source.resolve():
-            raise InputError(f"The result would replace the data, {source}. Choose another folder with --out.")
-        if path.is_dir():
-            raise InputError(f"{path} is a folder, where the result needs a file. Choose another folder with --out.")
-        if not overwrite:
-            raise InputError(f"{path} exists. Choose another folder with --out, or pass --overwrite.")
+def check_folder(folder: Path, overwrite: bool, source: Path, command: str) -> None:
+    """Refuse, before any work, a `folder` that cannot take what `command` makes of `source`."""
+    ResultFolder(folder, "model", overwrite, [source]).check(_WRITTEN[command])
 
 
-@contextlib.contextmanager
-def staged(folder: Path, overwrite: bool) -> Iterator[Path]:
-    """Yield an empty folder to write a result to. If all goes well, its files replace an earlier result in `folder`."""
-    check_folder(folder, overwrite)
-    is_new = not folder.exists()
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as stage:
-            yield Path(stage)
-            check_folder(folder, overwrite)  # Another command may have finished meanwhile.
-            _swap(Path(stage), folder)
-    finally:
-        if is_new and not any(folder.iterdir()):
-            folder.rmdir()
-
-
-def _swap(stage: Path, folder: Path) -> None:
-    """Move the earlier result out of `folder` and the new one in, or else put everything back."""
-    new = [name for name in FILES if (stage / name).exists()]
-    earlier = FILES if (folder / "model.ckpt").exists() else new  # Without a model, the other files are not ours.
-    moves = [(folder / name, stage / f"earlier-{name}") for name in earlier if (folder / name).exists()]
-    moves += [(stage / name, folder / name) for name in new]
-    begun = []
-    try:
-        for origin, target in moves:
-            begun.append((origin, target))
-            origin.replace(target)
-    except BaseException:
-        for origin, target in reversed(begun):
-            if not origin.exists():
-                target.replace(origin)
-        raise
+def staged(folder: Path, overwrite: bool) -> AbstractContextManager[Path]:
+    """Return a context with an empty folder to write to, whose files become the result in `folder` at its end."""
+    return ResultFolder(folder, "model", overwrite).writing(_SHARED)

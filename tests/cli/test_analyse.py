@@ -18,7 +18,7 @@ def numbers(path):
 
 
 def snapshot(folder):
-    return {path.name: path.read_bytes() for path in folder.iterdir()}
+    return {path.name: path.read_bytes() for path in folder.glob("[!.]*")}
 
 
 def test_codes_times_parts_give_the_table_in_its_own_units(tmp_path_factory):

@@ -56,7 +56,7 @@ def _draw(plan: Plan, results: Results, figures: Path) -> Iterator[tuple[str, Pa
             print(f"figures.{name} is not drawn: no run has {', '.join(chart.y)}.", file=sys.stderr)
 
 
-def _pictures(results: Results, folder: Path) -> Iterator[tuple[str, Path]]:
+def _pictures(results: Results, folder: Path, figures: Path) -> Iterator[tuple[str, Path]]:
     """Copy the last picture of each kind that the first seed's runs sent to TensorBoard."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -65,17 +65,17 @@ def _pictures(results: Results, folder: Path) -> Iterator[tuple[str, Path]]:
         events = EventAccumulator(str(folder / place), {"images": 1}).Reload()
         steps = Path(place).parts[1:]
         for tag in events.Tags()["images"]:
-            path = folder / "figures" / f"{'_'.join(steps[:-1])[:150]}_{safe_name(tag)}.png"
+            path = figures / f"{'_'.join(steps[:-1])[:150]}_{safe_name(tag)}.png"
             path.write_bytes(events.Images(tag)[-1].encoded_image_string)
             yield ", ".join(steps), path
         if (pictured := pictured + bool(events.Tags()["images"])) == _MOST_PICTURED:
             return
 
 
-def write_page(plan: Plan, results: Results, folder: Path, small: bool) -> None:
-    """Write the figures, and report.html, which needs no other file."""
-    (folder / "figures").mkdir(exist_ok=True)
-    drawn = [*_draw(plan, results, folder / "figures"), *_pictures(results, folder)]
+def write_page(plan: Plan, results: Results, folder: Path, stage: Path, small: bool) -> None:
+    """Write to `stage` the figures and report.html, which needs no other file, for the runs in `folder`."""
+    (figures := stage / "figures").mkdir()
+    drawn = [*_draw(plan, results, figures), *_pictures(results, folder, figures)]
     environment = jinja2.Environment(loader=jinja2.PackageLoader("qnbmf.report"), autoescape=True)
     runs = results.runs
     page = environment.get_template("comparison.html").render(
@@ -88,4 +88,4 @@ def write_page(plan: Plan, results: Results, folder: Path, small: bool) -> None:
         unfinished=runs[runs.status != "done"].to_dict("records"),
         figures=[(caption, path.stem, base64.b64encode(path.read_bytes()).decode()) for caption, path in drawn],
     )
-    (folder / "report.html").write_text(page, "utf-8")
+    (stage / "report.html").write_text(page, "utf-8")

@@ -29,6 +29,7 @@ class Run:
     Attributes:
         settings: The `model`, `data` and `trainer` sections, as in a config of `qnbmf fit`.
         budget: Replaces the budget of the model's paid service, if it has one.
+        key: A digest of all that decides the result, once the run has been checked.
     """
 
     model: str
@@ -39,6 +40,7 @@ class Run:
     test_every_epoch: bool = False
     small: bool = False
     budget: float | None = None
+    key: str = ""
 
     @property
     def steps(self) -> list[str]:

@@ -1,19 +1,20 @@
 """Runs in several processes."""
 
 import multiprocessing
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from concurrent.futures.process import BrokenProcessPool
-from pathlib import Path
 
 import torch
 
+from qnbmf.progress import activity
 from qnbmf.workflows.comparison.plan import Run
-from qnbmf.workflows.comparison.single_run import Outcome, execute
+from qnbmf.workflows.comparison.single_run import Outcome
+from qnbmf.workflows.comparison.store import Store
 
 
-def in_processes(runs: Sequence[Run], begin: Callable[[Run], Path], jobs: int) -> Iterator[tuple[Run, Outcome]]:
-    """Yield each run as it ends. `begin` gives a run's folder. The processes share this one's threads.
+def in_processes(runs: Sequence[Run], store: Store, jobs: int) -> Iterator[tuple[Run, Outcome]]:
+    """Yield each run as it ends. The processes share this one's threads.
 
     Each process is a pool of its own, so that one that is killed fails only the run that it held.
     """
@@ -26,14 +27,17 @@ def in_processes(runs: Sequence[Run], begin: Callable[[Run], Path], jobs: int) -
             while waiting and len(busy) < jobs:
                 pool = idle.pop() if idle else ProcessPoolExecutor(1, context, torch.set_num_threads, (threads,))
                 run = waiting.pop()
-                busy[pool.submit(execute, run, begin(run))] = run, pool
-            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+                busy[pool.submit(store.execute, run)] = run, pool
+            with activity(f"Runs under way: {len(busy)}, waiting: {len(waiting)}"):
+                ended = wait(busy, return_when=FIRST_COMPLETED).done
+            for future in ended:
                 run, pool = busy[future]
                 try:
                     outcome = future.result()
                     idle.append(pool)
                 except BrokenProcessPool:
                     outcome = Outcome("failed", "Its process died, perhaps for lack of memory. Try fewer --jobs.")
+                    store.save(run, outcome)
                 del busy[future]
                 yield run, outcome
     finally:

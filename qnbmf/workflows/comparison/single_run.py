@@ -16,6 +16,7 @@ from lightning.pytorch import seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
 
 from qnbmf.annealers import AutoAnnealer, ExactSolver, SimulatedAnnealer
+from qnbmf.callbacks.signals import honouring_signals
 from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, QnbmfError
 from qnbmf.models import Model
@@ -95,13 +96,9 @@ def _train(run: Run, model: Model, data: DataModule, board: TensorBoardLogger) -
     tester = silent_trainer(**{name: settings[name] for name in ("accelerator", "devices", "precision")})
     _warm_up(model)
     began = time.perf_counter()
-    try:
+    with honouring_signals(trainer, tester):
         trainer.fit(model, datamodule=data)
         tested = tester.test(model, datamodule=data, verbose=False)[0] if len(data.splits["test"]) else {}
-    except SystemExit:
-        if trainer.interrupted or tester.interrupted:  # Lightning turns Ctrl-C into an exit.
-            raise KeyboardInterrupt from None
-        raise
     seconds = time.perf_counter() - began - watcher.seconds
     epochs = [{"epoch": epoch + 1, **_measured(metrics)} for epoch, metrics in sorted(history.epochs.items())]
     return Outcome(metrics=_final(epochs, _measured(tested)) | _storage(model) | {"seconds": seconds}, history=epochs)

@@ -1,16 +1,18 @@
 """A comparison's folder. A result is reused only by a run with the same key, and none is ever deleted."""
 
+import contextlib
 import dataclasses
 import hashlib
 import json
 import re
 import shutil
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from qnbmf.errors import InputError
+from qnbmf.output import ResultFolder, replacing
 from qnbmf.workflows.comparison.plan import FORMAT_VERSION, Run
-from qnbmf.workflows.comparison.single_run import Outcome
+from qnbmf.workflows.comparison.single_run import Outcome, execute
 
 _MARK, _RECORD = ".comparison.json", "result.json"
 _SUMMARIES = ("results.csv", "summary.csv", "history.csv", "report.html")
@@ -23,60 +25,79 @@ def safe_name(name: str) -> str:
 
 
 class Store:
-    """`runs/` holds the runs of the present config alone, for TensorBoard. Others wait in `earlier/`, by their keys."""
+    """`runs/` holds the runs of the present config alone, for TensorBoard. Others wait in `earlier/`, by their keys.
+
+    Each run's folder is a result of its own, and so are the tables, the figures and the page together.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         if (mark := folder / _MARK).is_file():
-            if (found := self._read(mark).get("format")) != FORMAT_VERSION:
+            if (found := self._read(mark).get("format", FORMAT_VERSION)) != FORMAT_VERSION:
                 raise InputError(
                     f"{folder} has format {found}, not {FORMAT_VERSION}. Choose another folder with --out."
                 )
-        elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+        elif folder.exists() and (not folder.is_dir() or any(folder.glob("[!.]*"))):
             raise InputError(f"{folder} holds something that is not a comparison. Choose another folder with --out.")
+
+    @contextlib.contextmanager
+    def writing(self, inputs: Collection[str]) -> Iterator[Path]:
+        """Keep other commands out of the whole comparison, and yield the folder to write its summaries to."""
+        with ResultFolder(self.folder, "comparison", True, inputs).writing(_SUMMARIES) as stage:
+            if not self._read(self.folder / _MARK):
+                with replacing(self.folder / _MARK) as partial:
+                    partial.write_text(json.dumps({"format": FORMAT_VERSION}), "utf-8")
+            yield stage
 
     def place(self, run: Run) -> Path:
         """Return the folder of `run`, whose path is its name in TensorBoard."""
         return self.folder.joinpath("runs", *map(safe_name, run.steps))
 
+    def _places(self) -> list[Path]:
+        """Return the folders of all runs, finished or not."""
+        return sorted(filter(Path.is_dir, [*self.folder.glob("runs/**/seed=*"), *self.folder.glob("earlier/*")]))
+
     def finished(self) -> dict[str, list[Path]]:
         """Return the folders of all finished runs, by their keys."""
         found: dict[str, list[Path]] = {}
-        for path in sorted([*self.folder.glob(f"runs/**/{_RECORD}"), *self.folder.glob(f"earlier/*/{_RECORD}")]):
-            if (record := self._read(path)).get("status") == "done":
-                found.setdefault(record["key"], []).append(path.parent)
+        for place in self._places():
+            if (record := self._read(place / _RECORD)).get("status") == "done":
+                found.setdefault(record["key"], []).append(place)
         return found
 
-    def arrange(self, keys: Mapping[Path, str]) -> None:
-        """Put the finished run for each key in its place, set the other finished runs aside, and drop the rest."""
-        (earlier := self.folder / "earlier").mkdir(parents=True, exist_ok=True)
-        (self.folder / _MARK).write_text(json.dumps({"format": FORMAT_VERSION}), "utf-8")
-        for path in [*(self.folder / name for name in _SUMMARIES), *self.folder.glob("figures/*.png")]:
-            path.unlink(missing_ok=True)
-        for key, places in self.finished().items():
-            for place in places:
-                if place.parent != earlier and keys.get(place) != key:
-                    shutil.rmtree(earlier / key, ignore_errors=True)  # A copy of the same result, if it is there.
-                    place.rename(earlier / key)
-        for path in list(self.folder.glob(f"runs/**/{_RECORD}")):
-            if self._read(path).get("status") != "done":
-                shutil.rmtree(path.parent)
+    def arrange(self, runs: Sequence[Run]) -> None:
+        """Put the finished results of `runs` in their places, set the other finished runs aside, and drop the rest."""
+        (earlier := self.folder / "earlier").mkdir(exist_ok=True)
+        wanted = {self.place(run): run.key for run in runs}
+        keys = {place: key for key, places in self.finished().items() for place in places}
+        for place in (place for place in self._places() if place.parent != earlier):
+            if place not in keys:
+                _files(place).clear()
+            elif wanted.get(place) != keys[place]:
+                _move(place, earlier / keys[place])
         finished = self.finished()
-        for place, key in keys.items():
+        for place, key in wanted.items():
             if key in finished and place not in finished[key]:
-                shutil.copytree(finished[key][0], place, dirs_exist_ok=True)  # Two lines may have the same settings.
-        for key in keys.values():
-            shutil.rmtree(earlier / key, ignore_errors=True)
-        for folder in [*sorted(self.folder.glob("runs/**/"), reverse=True), earlier]:
+                if (source := finished[key][0]).parent == earlier:
+                    _move(source, place)
+                    finished[key][0] = place
+                else:  # Two lines may have the same settings.
+                    _copy(source, place)
+        for folder in sorted([*self.folder.glob("runs/**/"), *earlier.glob("**/")], reverse=True):
             if not any(folder.iterdir()):
                 folder.rmdir()
 
-    def save(self, run: Run, key: str, outcome: Outcome) -> None:
-        """Record `outcome`, whole or not at all."""
-        (place := self.place(run)).mkdir(parents=True, exist_ok=True)
-        partial = place / f".{_RECORD}.partial"
-        partial.write_text(json.dumps({"key": key} | dataclasses.asdict(outcome)), "utf-8")
-        partial.replace(place / _RECORD)
+    def execute(self, run: Run) -> Outcome:
+        """Do `run`, and record it."""
+        with _files(self.place(run)).writing([_RECORD, "config.yaml", "model.ckpt"]) as stage:
+            outcome = execute(run, stage)
+            _record(stage, run, outcome)
+        return outcome
+
+    def save(self, run: Run, outcome: Outcome) -> None:
+        """Record the `outcome` of a run that left no files."""
+        with _files(self.place(run)).writing() as stage:
+            _record(stage, run, outcome)
 
     def load(self, run: Run) -> Outcome:
         """Return what is recorded for `run`."""
@@ -89,3 +110,31 @@ class Store:
             return json.loads(path.read_text("utf-8"))
         except (FileNotFoundError, ValueError):  # A damaged record counts as none, and its run is done again.
             return {}
+
+
+def _files(place: Path) -> ResultFolder:
+    return ResultFolder(place, "run", overwrite=True)
+
+
+def _record(folder: Path, run: Run, outcome: Outcome) -> None:
+    (folder / _RECORD).write_text(json.dumps({"key": run.key} | dataclasses.asdict(outcome)), "utf-8")
+
+
+def _copy(source: Path, target: Path) -> None:
+    """Copy our files of a run."""
+    with _files(target).writing() as stage:
+        for name in _files(source).manifest().names:
+            (stage / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(source / name, stage / name)
+
+
+def _move(source: Path, target: Path) -> None:
+    """Move a run, with any files that the user keeps in it. If `target` is in use, those stay where they are."""
+    if target.exists() and any(target.iterdir()):
+        _copy(source, target)
+        _files(source).clear()
+    else:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with contextlib.suppress(FileNotFoundError):
+            target.rmdir()
+        source.rename(target)

@@ -2,13 +2,13 @@
 
 import dataclasses
 import itertools
-import shutil
 import sys
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
 from qnbmf.errors import InputError, check_at_least
+from qnbmf.progress import activity, tracked
 from qnbmf.spending import refuse_tokens
 from qnbmf.training import quiet
 from qnbmf.workflows.comparison import instantiation, page
@@ -16,7 +16,7 @@ from qnbmf.workflows.comparison.paid_work import Bill
 from qnbmf.workflows.comparison.plan import Plan, Run
 from qnbmf.workflows.comparison.process_pool import in_processes
 from qnbmf.workflows.comparison.results import Results
-from qnbmf.workflows.comparison.single_run import Outcome, execute
+from qnbmf.workflows.comparison.single_run import Outcome
 from qnbmf.workflows.comparison.store import Store
 
 
@@ -57,12 +57,14 @@ def compare(
             work = _Work(runs, store)
         if work.bill.announce() or dry_run:
             return None
-        work.do(jobs)
+        with store.writing(work.inputs) as stage:
+            work.do(jobs)
+            ended = [(run, store.load(run), store.place(run).relative_to(folder).as_posix()) for run in runs]
+            with activity("Writing the tables and the figures"):
+                (results := Results.of(ended)).write(stage)
+                page.write_page(plan, results, folder, stage, small)
     finally:
         instantiation.forget()
-    results = Results.of([(run, store.load(run), store.place(run).relative_to(folder).as_posix()) for run in runs])
-    results.write(folder)
-    page.write_page(plan, results, folder, small)
     return results
 
 
@@ -71,53 +73,50 @@ class _Work:
 
     def __init__(self, runs: list[Run], store: Store) -> None:
         self.store, self.bill = store, Bill()
-        self.keys: dict[Path, str] = {}
+        self.inputs: set[str] = set()
         self.refused: list[tuple[Run, Outcome]] = []
         self.runs: list[Run] = []
         finished = store.finished()
-        for run in sorted(runs, key=instantiation.data_order):
+        for run in tracked(sorted(runs, key=instantiation.data_order), "Checking the runs"):
             try:
-                key = instantiation.key_of(run)
-                if key not in finished:
-                    self.bill.add(run)
+                keyed = dataclasses.replace(run, key=instantiation.key_of(run))
+                if keyed.key not in finished:
+                    self.bill.add(keyed)
             except Exception as error:  # A class of the user's own may raise anything.
                 self.refused.append((run, Outcome.of_error(error)))
             else:
-                self.keys[store.place(run)] = key
-                self.runs.append(run)
+                self.runs.append(keyed)
+                if path := getattr(instantiation.data_of(run)[0], "path", None):
+                    self.inputs.add(path)
         for model, reason in dict.fromkeys((run.model, outcome.error) for run, outcome in self.refused):
             _say(f"{model} cannot run: {reason}")
         if not self.runs:
             raise InputError("No run can start, for the reasons above. Nothing was written.")
-        kept = sum(key in finished for key in self.keys.values())
+        kept = sum(run.key in finished for run in self.runs)
         _say(f"{len(runs)} runs: {len(self.runs) - kept} to do, {kept} finished earlier, {len(self.refused)} refused.")
 
     def do(self, jobs: int) -> None:
         """Do the runs. Paid ones come last, in this process, so that they draw on one budget."""
-        self.store.arrange(self.keys)
+        self.store.arrange(self.runs)
         for run, outcome in self.refused:
-            self.store.save(run, "", outcome)
+            self.store.save(run, outcome)
         waiting = [run for run in self.runs if self.store.load(run).status != "done"]
-        paid = {id(run) for run in self.bill.paid}
-        free = [run for run in waiting if id(run) not in paid]
-        elsewhere, here = (free, self.bill.paid) if jobs > 1 else ([], free + self.bill.paid)
-        ended = itertools.chain(
-            in_processes(elsewhere, self._begin, jobs), ((run, execute(run, self._begin(run))) for run in here)
-        )
+        billed = {run.key for run in self.bill.paid}
+        paid = [run for run in waiting if run.key in billed]
+        free = [run for run in waiting if run.key not in billed]
+        elsewhere, here = (free, paid) if jobs > 1 else ([], free + paid)
+        ended = itertools.chain(in_processes(elsewhere, self.store, jobs), map(self._execute, here))
         try:
             for count, (run, outcome) in enumerate(ended, 1):
-                self.store.save(run, self.keys[self.store.place(run)], outcome)
                 end = f"{outcome.metrics['seconds']:.1f} s" if outcome.status == "done" else f"FAILED. {outcome.error}"
                 _say(f"[{count}/{len(waiting)}] {run}: {end}")
         except KeyboardInterrupt:
             _say("Interrupted. The same command continues from here.")
             raise
 
-    def _begin(self, run: Run) -> Path:
-        """Return an empty folder for `run`, marked so that it is cleared away if the run never ends."""
-        shutil.rmtree(self.store.place(run), ignore_errors=True)
-        self.store.save(run, "", Outcome())
-        return self.store.place(run)
+    def _execute(self, run: Run) -> tuple[Run, Outcome]:
+        with activity(f"Running {run}"):
+            return run, self.store.execute(run)
 
 
 def _say(text: str) -> None:
