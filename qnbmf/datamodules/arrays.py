@@ -11,17 +11,16 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from qnbmf.datamodules import limits
-from qnbmf.datamodules.base import DataModule, Source
-from qnbmf.datamodules.samples import Samples
-from qnbmf.datamodules.wording import NEGATIVE
+from qnbmf.datamodules.bad_cells import check_cells
+from qnbmf.datamodules.base import DataModule
+from qnbmf.datamodules.matching import class_numbers, matched
+from qnbmf.datamodules.samples import Samples, Source
 from qnbmf.errors import InputError
 from qnbmf.schema import Schema
 
 _CHANNELS = (1, 3, 4)
 _WHITE = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
 _GLANCE = 1000  # The samples that tell whether pixels run from 0 to 1.
-_NAN = "is not a number. If it marks a missing cell, pass --missing, or in a config nan_is_missing."
-_CHECKED_CELLS = 2**22  # At a time.
 
 
 class ArrayDataModule(DataModule):
@@ -32,8 +31,10 @@ class ArrayDataModule(DataModule):
             width), with channels first or last if they have any. 8-bit and 16-bit images are brought to [0, 1].
         labels: One for each sample: numbers or names.
         observed: In the shape of `data`, false for each missing cell.
-        feature_names: One for each feature.
+        feature_names: One for each feature; by default, a data frame's column names. For a model that was trained
+            with names, features are matched by name.
         nan_is_missing: Whether NaN marks a missing cell. Otherwise models refuse it.
+        groups: One for each sample, such as its patient. A group stays in one split and one fold.
     """
 
     def __init__(
@@ -43,17 +44,24 @@ class ArrayDataModule(DataModule):
         observed: Any = None,
         feature_names: Sequence[str] = (),
         nan_is_missing: bool = False,
+        groups: Any = None,
         **settings: Any,
     ) -> None:
         super().__init__(**settings)
-        self.data, self.labels, self.observed = data, labels, observed
+        self.data, self.labels, self.observed, self.groups = data, labels, observed, groups
+        columns = getattr(data, "columns", ())
+        if not len(feature_names) and all(isinstance(name, str) for name in columns):
+            feature_names = columns
         self.feature_names, self.nan_is_missing = tuple(map(str, feature_names)), nan_is_missing
 
     def read(self, trained: Schema | None) -> Source:
-        source = source_of({"samples": (self.data, self.labels)}, trained, self.observed)
+        by_name = trained and trained.feature_names and self.feature_names and not trained.is_image
+        source = source_of({"samples": (self.data, self.labels)}, None if by_name else trained, self.observed)
         if len(self.feature_names) not in {0, source.schema.features}:
             raise InputError(f"{source.schema.features} features need one name each, not {len(self.feature_names)}.")
-        source = with_schema(source, feature_names=self.feature_names)
+        groups = None if self.groups is None else _groups(self.groups, len(source.samples))
+        source = source.changed(lambda own: dataclasses.replace(own, groups=groups), feature_names=self.feature_names)
+        source = matched(source, trained, self.notes)
         return check_cells(source, allow_negative=True, allow_nan=True)[0] if self.nan_is_missing else source
 
 
@@ -65,32 +73,12 @@ class SourceDataModule(DataModule):
         self.given = source
 
     def read(self, trained: Schema | None) -> Source:
-        return self.given
+        return matched(self.given, trained, self.notes)
 
 
 def with_schema(source: Source, **changes: Any) -> Source:
     """Return `source` with `changes` to its schema."""
     return dataclasses.replace(source, schema=dataclasses.replace(source.schema, **changes))
-
-
-def check_cells(source: Source, allow_negative: bool, allow_nan: bool) -> tuple[Source, int]:
-    """Name the first cell that no fit can take. Return `source` with NaN declared missing, and the count of NaN."""
-    missing = 0
-    for split, samples in {"sample": source.samples, "val sample": source.val, "test sample": source.test}.items():
-        if samples is None or samples.data.dtype.kind in "bu" or samples.observed is not None:
-            continue
-        data, width = samples.data, max(1, source.schema.features)
-        step = max(1, len(samples) if sparse.issparse(data) else _CHECKED_CELLS // width)
-        for start in range(0, len(samples), step):
-            values = data.data if sparse.issparse(data) else data[start : start + step].ravel()
-            missing += int((gaps := np.isnan(values)).sum())
-            huge = np.abs(values) > np.finfo(np.float32).max
-            if (faults := huge | (gaps & (not allow_nan)) | ((values < 0) & (not allow_negative))).any():
-                at = int(faults.argmax())
-                row, column = [axis[at] for axis in data.tocoo().coords] if sparse.issparse(data) else divmod(at, width)
-                complaint = "is too large. Fix the cell." if huge[at] else _NAN if gaps[at] else NEGATIVE
-                raise InputError(f"{split} {start + row}, feature {column} (both from 0): {values[at]:g} {complaint}")
-    return with_schema(source, has_missing=source.schema.has_missing or missing > 0), missing
 
 
 def source_of(
@@ -129,15 +117,6 @@ def source_of(
     return Source(Schema(first.shape[1:], class_names, (), observed is not None, unit_pixels), **sets)
 
 
-def class_numbers(labels: NDArray[Any], class_names: tuple[str, ...]) -> NDArray[np.int64]:
-    """Return the place of each label's name in `class_names`."""
-    values, inverse = np.unique(labels, return_inverse=True)
-    numbers = {name: number for number, name in enumerate(class_names)}
-    if unknown := [str(value) for value in values if str(value) not in numbers]:
-        raise InputError(f"The labels {unknown[:5]} are not among the model's classes, {list(class_names)}.")
-    return np.array([numbers[str(value)] for value in values], np.int64)[inverse]
-
-
 def _shaped(data: Any, trained: Schema | None) -> Any:
     """Return `data` with shape (samples, features) or (samples, channels, height, width)."""
     if sparse.issparse(data):
@@ -170,6 +149,13 @@ def _labels(labels: Any, data: Any) -> NDArray[Any]:
             raise InputError(f"Labels name classes, and {labels[~whole][0]} is neither a whole number nor a name.")
         labels = labels.astype(np.int64)
     return labels.reshape(-1).astype(str) if labels.dtype == object else labels.reshape(-1)
+
+
+def _groups(groups: Any, samples: int) -> NDArray[Any]:
+    groups = np.asarray(groups)
+    if groups.shape != (samples,):
+        raise InputError(f"{samples} samples need one group each, and the groups have shape {groups.shape}.")
+    return groups.astype(str) if groups.dtype == object else groups
 
 
 def _has_unit_pixels(data: Any, trained: Schema | None, observed: Any) -> bool:

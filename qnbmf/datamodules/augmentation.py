@@ -12,7 +12,8 @@ from torch.utils.data import Dataset
 
 from qnbmf.datamodules.samples import Samples
 
-_DEGREES, _SHEAR_DEGREES, _STRETCH, _SHIFT = 15.0, 15.0, 0.2, 0.04  # The most of each; the shift is a share of a side.
+# The most of each. The shift is a fraction of a side.
+_DEGREES, _SHEAR_DEGREES, _STRETCH, _SHIFT = 15.0, 15.0, 0.2, 0.04
 _DISTORTIONS = 256
 _KEPT_CELLS = 2**27  # A set up to this size is made once and kept.
 
@@ -21,7 +22,7 @@ _KEPT_CELLS = 2**27  # A set up to this size is made once and kept.
 class Augmented(Dataset[tuple[Tensor, ...]]):
     """Each image of `samples`, followed by `views` − 1 copies that are turned, sheared, stretched and shifted a little.
 
-    A copy depends on the seed and its place alone, so it is the same in every epoch and for every model.
+    A copy depends on the seed and its index alone, so it is the same in every epoch and for every model.
     """
 
     samples: Samples
@@ -35,10 +36,10 @@ class Augmented(Dataset[tuple[Tensor, ...]]):
         """Return one image, or a whole batch for a slice or an array of indices."""
         if isinstance(index, int | np.integer):
             return tuple(values[0] for values in self[np.array([index])])
-        places = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
+        indices = np.arange(*index.indices(len(self))) if isinstance(index, slice) else index
         if len(self) * math.prod(self.samples.data.shape[1:]) > _KEPT_CELLS:
-            return self._make(places)
-        return tuple(values[places] for values in self._whole)
+            return self._make(indices)
+        return tuple(values[indices] for values in self._whole)
 
     @cached_property
     def _whole(self) -> tuple[Tensor, ...]:
@@ -46,15 +47,15 @@ class Augmented(Dataset[tuple[Tensor, ...]]):
 
     @cached_property
     def _draws(self) -> tuple[NDArray[np.float64], NDArray[np.uint8]]:
-        """The distortions, and which of them the copy at each place gets. torchvision is fast only on a stack."""
+        """The distortions, and which of them the copy at each index gets. torchvision is fast only on a stack."""
         rng = np.random.default_rng([self.seed, 3])
         return rng.uniform(-1, 1, (_DISTORTIONS, 6)), rng.integers(_DISTORTIONS, size=len(self), dtype=np.uint8)
 
-    def _make(self, places: NDArray[np.int64]) -> tuple[Tensor, ...]:
-        images, *labels = self.samples[places // self.views]
+    def _make(self, indices: NDArray[np.int64]) -> tuple[Tensor, ...]:
+        images, *labels = self.samples[indices // self.views]
         distortions, choices = self._draws
-        copies = np.flatnonzero(places % self.views)
-        for choice in np.unique(chosen := choices[places[copies]]):
+        copies = np.flatnonzero(indices % self.views)
+        for choice in np.unique(chosen := choices[indices[copies]]):
             rows = copies[chosen == choice]
             images[rows] = distort(images[rows], distortions[choice])
         return images, *labels

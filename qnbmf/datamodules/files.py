@@ -8,12 +8,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 from scipy import sparse
 
-from qnbmf.datamodules.arrays import check_cells, source_of
-from qnbmf.datamodules.base import DataModule, Source
+from qnbmf.datamodules.arrays import source_of
+from qnbmf.datamodules.bad_cells import check_cells
+from qnbmf.datamodules.base import DataModule
+from qnbmf.datamodules.samples import Source
 from qnbmf.datamodules.wording import missing_note
 from qnbmf.errors import InputError
+from qnbmf.progress import activity
 from qnbmf.schema import Schema
 
 _DATA_NAMES = ("data", "images", "x")
@@ -26,22 +30,26 @@ def data_folder(root: str | None) -> Path:
         if not (folder := Path(named).expanduser()).is_dir():
             raise InputError(f"The data folder {named} does not exist. Create it, or name another with --data.root.")
         return folder
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qnbmf" / "data"
+    # On macOS and Windows, downloads may already lie where they would on Linux.
+    earlier = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "qnbmf" / "data"
+    return earlier if earlier.is_dir() else platformdirs.user_cache_path("qnbmf", appauthor=False) / "data"
 
 
 class FileDataModule(DataModule):
     """The base of datamodules that read a path of the user's.
 
     Attributes:
-        notes: Once it is read, sentences on what was assumed, what was dropped, and why.
         reading: Once it is read, the arguments with which to read new samples alike. Checkpoints keep them.
     """
 
     def __init__(self, path: str | Path, **settings: Any) -> None:
         super().__init__(**settings)
         self.path = str(path)
-        self.notes: list[str] = []
         self.reading: dict[str, Any] = {}
+
+    @property
+    def origin(self) -> str:
+        return self.path
 
     def config(self) -> dict[str, Any]:
         """Return the `data` section of a config that reads the same file, without the sizes of splits and the seed."""
@@ -124,7 +132,7 @@ class NumpyDataModule(FileDataModule):
             loaded = np.load(path, mmap_mode="r", allow_pickle=False)
             if isinstance(loaded, np.ndarray):
                 return {"data": loaded}
-            with loaded:
+            with loaded, activity(f"Reading {path.name}"):
                 if {"format", "shape", "data"} <= loaded.keys():
                     matrix = sparse.csr_array(sparse.load_npz(path))
                     matrix.check_format()  # Indices out of range would crash the interpreter.

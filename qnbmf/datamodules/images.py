@@ -1,46 +1,49 @@
 """Folders of images."""
 
-import dataclasses
-import os
-import re
-from collections import Counter
+import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 
-from qnbmf.datamodules import limits, pixels
-from qnbmf.datamodules.arrays import source_of
-from qnbmf.datamodules.base import Source
+from qnbmf.datamodules import image_layout, limits, pixels
+from qnbmf.datamodules.duplicates import without_leaks
 from qnbmf.datamodules.files import FileDataModule
-from qnbmf.datamodules.wording import counted, listed, natural
-from qnbmf.errors import InputError
+from qnbmf.datamodules.image_files import ImageFiles
+from qnbmf.datamodules.matching import class_numbers
+from qnbmf.datamodules.pixels import Header, Resize
+from qnbmf.datamodules.samples import Samples, Source
+from qnbmf.datamodules.wording import counted, listed
+from qnbmf.errors import InputError, check_at_least
+from qnbmf.progress import tracked
 from qnbmf.schema import Schema
 
 _SIDE = 64  # Larger images are shrunk to this longer side, unless a size is given.
-_SPLITS = {
-    **dict.fromkeys(["train", "training"], "samples"),
-    **dict.fromkeys(["val", "valid", "validation"], "val"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-_HIDDEN = (".", "__MACOSX", "@eaDir")
+_SURVEYED = 200  # The headers that tell the typical size.
+_FAINT = 1 / 256  # Floats that all stay below this would be left with few levels.
+_RESIZED = {"stretch": "Resized", "crop": "Resized and cropped", "pad": "Resized and padded"}
 
 
 class ImageFolderDataModule(FileDataModule):
     """Images in a folder: loose, or in a folder for each class, perhaps inside `train`, `val` and `test`.
 
-    Pixels run from 0 to 1 whatever their depth. A sample's ID is its path inside the folder.
+    Pixels run from 0 to 1 whatever their depth. A sample's ID is its path inside the folder. The folder may be larger
+    than memory.
 
     Args:
         path: The folder, or one image.
-        image_size: One side, or height and width, to which all images are stretched. By default their median size,
-            shrunk to at most 64 on its longer side. A trained model's own size comes first.
-        colour: Whether to keep three channels. By default, if any image has colour.
+        image_size: One side, or height and width. A trained model's own size comes first. By default, the images'
+            median size, shrunk to at most 64 on its longer side; but a `transform` gets each image at its own size.
+        colour: Whether to keep three channels. By default, if any image has colour, or there is a `transform`.
         group: A regular expression that finds a sample's group, such as a patient, in its ID: the first parentheses
             if it has any, else the whole match. A group stays in one split.
         labelled: Whether folders name classes and splits. If not, all images form one set without labels.
+        resize: How an image of another aspect ratio comes to the size: "stretch" it, "crop" its centre, or "pad" it
+            with black.
+        pixel_range: Black and white for images of floats or 32-bit integers. By default, found from all of them.
+        cache_mb: As many resized images as fit into these megabytes are decoded once and kept. The others are decoded
+            for each batch.
     """
 
     def __init__(
@@ -50,130 +53,128 @@ class ImageFolderDataModule(FileDataModule):
         colour: bool | None = None,
         group: str | None = None,
         labelled: bool = True,
+        resize: Resize = "stretch",
+        pixel_range: Sequence[float] | None = None,
+        cache_mb: float = 1000,
         **settings: Any,
     ) -> None:
         super().__init__(path, **settings)
+        if resize not in get_args(Resize):
+            raise InputError(f"resize must be one of {get_args(Resize)}, not {resize!r}.")
+        if pixel_range is not None and not (len(pixel_range) == 2 and 0 < pixel_range[1] - pixel_range[0] < math.inf):
+            raise InputError(f"pixel_range must be a lower and a higher number, not {pixel_range}.")
+        check_at_least(0, cache_mb=cache_mb)
         self.image_size, self.colour, self.group, self.labelled = image_size, colour, group, labelled
+        self.resize, self.pixel_range, self.cache_mb = resize, pixel_range, cache_mb
+
+    def native_size(self) -> int:
+        """Return the median shorter side of the files, in pixels. It reads some headers, and needs no `setup`."""
+        root, files = self._find([])
+        surveyed = files[:: math.ceil(len(files) / _SURVEYED)]
+        return round(np.median([min(pixels.read_header(root / file).size) for file in surveyed]))
 
     def read(self, trained: Schema | None) -> Source:
         if trained and not trained.is_image:
             raise InputError(f"{self.path} holds images, and the model was trained on a table.")
         self.notes = []
-        root = Path(self.path).expanduser()
-        root, files = (root.parent, [Path(root.name)]) if root.is_file() else (root, self._find(root))
-        splits, classes = self._arrange(files, trained)
-        groups = None if self.group is None else self._groups(files, splits, self.group)
-        data = self._load([root / file for file in files], trained)
-        ids, chosen = np.array([file.as_posix() for file in files]), {name: splits == name for name in set(splits)}
-        arrays = {
-            name: (data if own.all() else data[own], None if classes is None else classes[own])
-            for name, own in chosen.items()
-        }
+        root, files = self._find(self.notes)
+        ids = image_layout.ids_of(files, self.notes)
+        splits, classes = ["train"] * len(ids), None
         try:
-            source = source_of(arrays, trained)
+            if self.labelled:
+                splits, folders = image_layout.splits_of(ids, trained, self.notes)
+                classes = image_layout.classes_of(ids, splits, folders, trained, self.notes)
+            groups = None if self.group is None else image_layout.groups_of(ids, splits, self.group)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
-        named: dict[str, Any] = {
-            name: dataclasses.replace(
-                getattr(source, name), ids=ids[own], groups=None if groups is None else groups[own]
+        data = self._open([root / file for file in files], ids, trained)
+        class_names = trained.class_names if trained else tuple(sorted(set(classes or ())))
+        labels = None if classes is None else class_numbers(np.array(classes), class_names)
+        whole = Samples(data, labels, np.array(ids), groups)
+        sets = {split: whole.subset(np.flatnonzero(np.array(splits) == split)) for split in set(splits)}
+        if self.groups_copies:
+            sets = without_leaks(sets, self.notes)
+        schema = Schema(data.shape[1:], class_names, unit_pixels=True)
+        return Source(schema, sets["train"], sets.get("val"), sets.get("test"))
+
+    def restore(self, state: dict[str, Any]) -> bool:
+        saved, changed = state.get("reading", {}), super().restore(state)
+        for name in ("resize", "pixel_range"):
+            if saved.get(name):
+                changed |= saved[name] != self.reading.get(name)
+                setattr(self, name, saved[name])
+        return changed
+
+    def _find(self, notes: list[str]) -> tuple[Path, list[Path]]:
+        root = Path(self.path).expanduser()
+        return (root.parent, [Path(root.name)]) if root.is_file() else (root, image_layout.find_images(root, notes))
+
+    def _open(self, paths: list[Path], ids: list[str], trained: Schema | None) -> ImageFiles:
+        headers = [pixels.read_header(path) for path in tracked(paths, "Reading the images' headers")]
+        size, colour = self._size(headers, trained), self.colour
+        if trained:
+            colour = trained.shape[0] > 1
+            self._compare_with(trained)
+        elif colour is None and self.transform is not None:
+            colour = True
+        pixel_range = self._pixel_range(paths, ids, headers)
+        data = ImageFiles(paths, headers, size, self.resize, colour, pixel_range, self.cache_mb * 10**6)
+        if size and (resized := sum(header.size != size for header in headers)):
+            self.notes.append(
+                f"{_RESIZED[self.resize]} {counted(resized, 'image')} to {size[0]}×{size[1]} (height × width)."
             )
-            for name, own in chosen.items()
-        }
-        return dataclasses.replace(source, **named)
-
-    def _find(self, root: Path) -> list[Path]:
-        """Return the images under `root`, relative to it."""
-        if not root.is_dir():
-            raise InputError(f"There is no folder {root}.")
-        files, hidden = [], []
-        for folder, folders, names in os.walk(root, onerror=_raise, followlinks=True):
-            inside, above = Path(folder).relative_to(root), {path.resolve() for path in Path(folder, "_").parents}
-            hidden += [inside / name for name in folders if name.startswith(_HIDDEN)]
-            folders[:] = [n for n in folders if not n.startswith(_HIDDEN) and Path(folder, n).resolve() not in above]
-            files += [inside / name for name in names if not name.startswith(".")]
-        files.sort(key=lambda file: natural(file.as_posix()))
-        others = [file for file in files if file.suffix.lower() not in pixels.SUFFIXES]
-        if len(others) == len(files):
-            found = f", only {listed(others)}" if others else ""
-            raise InputError(f"{root} holds no images{found}. Images end in {' '.join(sorted(pixels.SUFFIXES))}.")
-        if hidden:
-            self.notes.append(f"Skipped {counted(len(hidden), 'hidden folder')}: {listed(sorted(hidden))}.")
-        if others:
-            self.notes.append(f"Skipped {counted(len(others), 'file')} of no known image format: {listed(others)}.")
-        return [file for file in files if file.suffix.lower() in pixels.SUFFIXES]
-
-    def _arrange(self, files: list[Path], trained: Schema | None) -> tuple[NDArray[Any], NDArray[Any] | None]:
-        """Return each file's split, and its class if there are classes."""
-        splits, folders = ["samples"] * len(files), [file.parts[:-1] for file in files]
-        if not self.labelled:
-            return np.array(splits), None
-        tops = [_SPLITS.get(parts[0].lower(), "") if parts else "" for parts in folders]
-        if "samples" in tops:
-            if "" in tops:
-                raise InputError(
-                    f"{Path(self.path, files[tops.index('')])} lies outside train, val and test. Move it into one."
-                )
-            splits, folders = tops, [parts[1:] for parts in folders]
-        while all(folders) and len({parts[0] for parts in folders}) == 1 and all(len(parts) > 1 for parts in folders):
-            folders = [parts[1:] for parts in folders]  # An archive's own top folder is no class.
-        if not any(folders) or (trained and not trained.class_names):
-            return np.array(splits), None
-        if loose := [file for file, parts in zip(files, folders, strict=True) if not parts]:
-            raise InputError(
-                f"{self.path} has a folder for each class, and {counted(len(loose), 'image')} in none: "
-                f"{listed(loose)}. Move each into its class's folder, or away."
+        if stacks := [name for name, header in zip(ids, headers, strict=True) if header.has_more_frames]:
+            self.notes.append(f"Read only the first frame of {counted(len(stacks), 'file')}: {listed(stacks)}.")
+        if cut := [name for name, header in zip(ids, headers, strict=True) if header.loses_bits]:
+            self.notes.append(
+                f"Read only 8 bits of the deeper colour in {counted(len(cut), 'file')}: {listed(cut)}. "
+                "Saved as PNG, they keep all 16."
             )
-        # train/Cat and test/cat are one class; train/A and train/a are two.
-        found = [(parts[0], split) for parts, split in zip(folders, splits, strict=True)]
-        known = set(trained.class_names) if trained else {name for name, split in found if split == "samples"}
-        spelt = {name.casefold(): name for name in sorted(known)}
-        classes = [name if name in known else spelt.get(name.casefold(), name) for name, _ in found]
-        if unknown := sorted(set(classes) - known):
-            raise InputError(
-                f"{self.path} has the class {listed(unknown)}, and training has only {listed(sorted(known))}."
-            )
-        return np.array(splits), np.array(classes)
-
-    def _groups(self, files: list[Path], splits: NDArray[Any], expression: str) -> NDArray[Any]:
-        try:
-            pattern = re.compile(expression)
-        except re.error as error:
-            raise InputError(f"The group {expression!r} is not a regular expression: {error}.") from error
-        groups, homes = [], dict[str, str]()
-        for file, split in zip(files, splits, strict=True):
-            if not (match := pattern.search(file.as_posix())):
-                raise InputError(f"The group {expression!r} finds nothing in {file.as_posix()}.")
-            groups.append(group := match[min(1, pattern.groups)] or "")
-            if homes.setdefault(group, split) != split:
-                raise InputError(f'{self.path}: the group "{group}" lies in two splits. Move {file} to the rest of it.')
-        return np.array(groups)
-
-    def _load(self, paths: list[Path], trained: Schema | None) -> NDArray[np.uint16]:
-        sizes = Counter(map(pixels.upright_size, paths))
-        height, width = size = (trained.shape[1], trained.shape[2]) if trained else self._size(sizes)
-        colour = trained.shape[0] > 1 if trained else self.colour
-        needed = 2 * len(paths) * height * width * (1 if colour is False else 3)
-        limits.check(needed, limits.IMAGE_BYTES, self.path, "bytes of memory", "Choose a smaller --image-size.")
-        data = np.empty((len(paths), 3 if colour else 1, *size), np.uint16)
-        for place, path in enumerate(paths):
-            image = pixels.read_pixels(path, size)
-            if colour is None and len(image) > data.shape[1]:
-                data = data.repeat(3, axis=1)
-            data[place] = pixels.grey(image) if colour is False else image
-        if resized := len(paths) - sizes[size]:
-            self.notes.append(f"Resized {counted(resized, 'image')} to {height}×{width} (height × width).")
-        self.reading = {"image_size": list(size), "colour": data.shape[1] > 1}
+        self.reading = {"image_size": size and list(size), "colour": data.colour}
+        self.reading |= {"resize": self.resize, "pixel_range": pixel_range and list(pixel_range)}
         return data
 
-    def _size(self, sizes: Counter[tuple[int, int]]) -> tuple[int, int]:
+    def _size(self, headers: list[Header], trained: Schema | None) -> tuple[int, int] | None:
+        if trained:
+            return trained.shape[1], trained.shape[2]
         if self.image_size is None:
-            median = np.median(list(sizes.elements()), axis=0)
+            if self.transform is not None:
+                return None
+            median = np.median([header.size for header in headers], axis=0)
             sides = (median * min(1, _SIDE / median.max())).round().clip(min=1)
         elif len(sides := np.ravel(self.image_size)) not in {1, 2} or sides.min() < 1:
             raise InputError(f"The image size must be one or two numbers above 0, not {self.image_size}.")
         limits.check(int(sides.max()), limits.IMAGE_SIDE, "The image size", "pixels a side", "Choose a smaller one.")
         return int(sides[0]), int(sides[-1])
 
+    def _compare_with(self, trained: Schema) -> None:
+        if trained.shape[0] not in {1, 3}:
+            raise InputError(f"The model takes images of {trained.shape[0]} channels, and files give 1 or 3.")
+        if not trained.unit_pixels:
+            self.notes.append(f"The pixels of {self.path} run from 0 to 1, and the model's training pixels may not.")
 
-def _raise(error: OSError) -> None:
-    raise InputError(f"{error.filename} cannot be listed: {error.strerror}.") from error
+    def _pixel_range(self, paths: list[Path], ids: list[str], headers: list[Header]) -> tuple[float, float] | None:
+        """Return one range for all images of floats or wide integers, or None if they keep to the usual ones."""
+        indices = [index for index, header in enumerate(headers) if header.is_unbounded]
+        if not indices:
+            return None if self.pixel_range is None else (self.pixel_range[0], self.pixel_range[1])
+        names = np.array(ids)[indices]
+        ranges = np.array([pixels.value_range(paths[index]) for index in tracked(indices, "Finding the pixels' range")])
+        if not (finite := np.isfinite(ranges).all(axis=1)).all():
+            raise InputError(f"{self.path}: there are NaN or infinite pixels in {listed(names[~finite].tolist())}.")
+        if self.pixel_range is not None:
+            black, white = map(float, self.pixel_range)
+            if clipped := names[(ranges[:, 0] < black) | (ranges[:, 1] > white)].tolist():
+                self.notes.append(f"Clipped pixels outside {black:g} to {white:g} in {listed(clipped)}.")
+            return black, white
+        is_float = np.array([headers[index].mode == "F" for index in indices])
+        black, white = min(0.0, float(ranges.min())), float(ranges.max())
+        is_usual = black == 0 and (ranges[:, 1] <= np.where(is_float, 1, pixels.WHITE)).all()
+        if is_usual and not 0 < white < _FAINT:
+            return None
+        white = white if white > black else 0.0
+        self.notes.append(
+            f"Took {black:g} as black and {white:g} as white in {counted(len(names), 'file')} of floats or wide "
+            f"integers: {listed(names.tolist())}. pixel_range sets others."
+        )
+        return black, white

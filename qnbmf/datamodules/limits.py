@@ -7,8 +7,7 @@ CELLS = 2 * 10**8  # That a table's file holds, or that a wide table has once it
 FEATURES = 1_000_000
 SPARSE_CELLS = 10**11  # Samples times features, zeros included: a pass in dense batches visits them all.
 IMAGE_PIXELS = 150 * 10**6  # Of one image file.
-IMAGE_SIDE = 512  # After resizing.
-IMAGE_BYTES = 8 * 10**9  # Of all images after resizing, at two bytes a value.
+IMAGE_SIDE = 4096  # After resizing. Our models are also held to FEATURES.
 
 
 def check(needed: int, limit: int, where: object, what: str, advice: str) -> None:

@@ -1,15 +1,17 @@
 """Well-known data sets."""
 
-import dataclasses
 from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from qnbmf.datamodules.arrays import source_of
-from qnbmf.datamodules.base import DataModule, Source
+from qnbmf.datamodules.arrays import source_of, with_schema
+from qnbmf.datamodules.base import DataModule
 from qnbmf.datamodules.files import data_folder
+from qnbmf.datamodules.matching import matched
+from qnbmf.datamodules.samples import Source
 from qnbmf.errors import InputError
+from qnbmf.progress import activity
 from qnbmf.schema import Schema
 
 
@@ -32,7 +34,8 @@ class MNISTDataModule(DataModule):
 
         folder = data_folder(self.root)
         try:
-            return getattr(datasets, self.dataset)(folder, train=train, download=True)
+            with activity(f"Reading {self.dataset}"):
+                return getattr(datasets, self.dataset)(folder, train=train, download=True)
         except (RuntimeError, OSError, AssertionError) as error:
             raise InputError(
                 f"{self.dataset} could not be read from {folder}, nor downloaded to it. Point --data.root or "
@@ -73,7 +76,7 @@ class KMNISTDataModule(MNISTDataModule):
 class DigitsDataModule(DataModule):
     """The 1,797 digits of 8×8 pixels, from 0 to 16, that come with scikit-learn."""
 
-    default_shares = (0.15, 0.15)
+    default_fractions = (0.15, 0.15)
 
     def read(self, trained: Schema | None) -> Source:
         from sklearn.datasets import load_digits  # It takes a second to import.
@@ -85,15 +88,16 @@ class DigitsDataModule(DataModule):
 class IrisDataModule(DataModule):
     """The 150 irises that come with scikit-learn."""
 
-    default_shares = (0.2, 0.2)
+    default_fractions = (0.2, 0.2)
 
     def read(self, trained: Schema | None) -> Source:
         from sklearn.datasets import load_iris
 
         iris = load_iris()
         source = _named({"samples": (iris.data, iris.target)}, iris.target_names, trained)
-        schema = dataclasses.replace(source.schema, feature_names=tuple(iris.feature_names))
-        return dataclasses.replace(source, schema=schema)
+        source = with_schema(source, feature_names=tuple(iris.feature_names))
+        reordered = trained and set(trained.feature_names) == set(iris.feature_names)
+        return matched(source, trained, self.notes) if reordered else source
 
 
 def _named(arrays: dict[str, tuple[Any, Any]], names: Any, trained: Schema | None) -> Source:

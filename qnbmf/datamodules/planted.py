@@ -5,12 +5,13 @@ from typing import Any
 import numpy as np
 
 from qnbmf.datamodules.arrays import source_of
-from qnbmf.datamodules.base import DataModule, Source
+from qnbmf.datamodules.generated import GeneratedDataModule
+from qnbmf.datamodules.samples import Source
 from qnbmf.errors import check_at_least
 from qnbmf.schema import Schema
 
 
-class PlantedDataModule(DataModule):
+class PlantedDataModule(GeneratedDataModule):
     """Samples that are `codes @ basis`, for random binary `codes` and a `basis` that is uniform in [0, 1).
 
     Args:
@@ -33,10 +34,15 @@ class PlantedDataModule(DataModule):
         super().__init__(**settings)
         check_at_least(1, samples=samples, features=features, rank=rank)
         check_at_least(0, density=density, noise=noise)
-        rng = np.random.default_rng([self.seed, samples, features, rank])
-        self.basis = rng.random((rank, features))
-        self.codes = (rng.random((samples, rank)) < density).astype(np.uint8)
-        self.data = (self.codes @ self.basis + noise * rng.standard_normal((samples, features))).clip(min=0)
+        self.samples, self.features, self.rank, self.density, self.noise = samples, features, rank, density, noise
+        self.generate()
+
+    def generate(self) -> None:
+        rng = np.random.default_rng([self.seed, self.samples, self.features, self.rank])
+        self.basis = rng.random((self.rank, self.features))
+        self.codes = (rng.random((self.samples, self.rank)) < self.density).astype(np.uint8)
+        noise = self.noise * rng.standard_normal((self.samples, self.features))
+        self.data = (self.codes @ self.basis + noise).clip(min=0)
 
     def read(self, trained: Schema | None) -> Source:
         return source_of({"samples": (self.data, None)}, trained)

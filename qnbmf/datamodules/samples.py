@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -12,23 +13,26 @@ from scipy import sparse
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from qnbmf.schema import Schema
+
 _BATCH_CELLS, _BATCH_ROWS = 2**23, 2**14
 _DENSE_CELLS = 2**24  # A table of up to this many cells is fast enough in dense batches.
 
 
 @dataclass(frozen=True, eq=False)
 class Samples(Dataset[tuple[Tensor, ...]]):
-    """Yields `(samples, labels)`, or `(samples,)` without labels, as float32 and int64 tensors.
+    """Yields `(samples, labels)`, or `(samples,)` without labels, as float and int64 tensors.
 
     Attributes:
-        data: An array, a memory map or a CSR matrix, with one sample along each step of the first axis.
+        data: An array, a memory map, a CSR matrix or a lazy array, with one sample along each step of the first axis.
         labels: Each sample's class number.
-        ids: Each sample's name. Without them, its place in `data`.
+        ids: Each sample's name. Without them, its index in `data`.
         groups: Samples of one group, such as a patient, stay in one split.
         observed: In the shape of `data`, false for a cell that is missing. Such a cell is yielded as NaN.
         divisor: Divides dense values, as 255 does for 8-bit pixels.
-        chosen: The places in `data` that make up this set. All, if None.
+        chosen: The indices in `data` that make up this set. All, if None.
         stays_sparse: Whether batches of sparse `data` are sparse tensors.
+        dtype: That of the batches.
     """
 
     data: Any
@@ -39,6 +43,7 @@ class Samples(Dataset[tuple[Tensor, ...]]):
     divisor: float = 1.0
     chosen: NDArray[np.int64] | None = None
     stays_sparse: bool = False
+    dtype: type[np.floating[Any]] = np.float32
 
     def __len__(self) -> int:
         return self.data.shape[0] if self.chosen is None else len(self.chosen)
@@ -47,28 +52,33 @@ class Samples(Dataset[tuple[Tensor, ...]]):
         """Return one sample, or a whole batch for a slice or an array of indices."""
         if isinstance(index, int | np.integer):
             return tuple(values[0] for values in self[np.array([index])])
-        places = index if self.chosen is None else self.chosen[index]
+        rows = index if self.chosen is None else self.chosen[index]
         with np.errstate(over="ignore"):  # Models name the value that became infinite.
-            values = self._tensor(self.data[places])
+            values = self._tensor(self.data[rows])
         if self.observed is not None:
-            values[torch.from_numpy(_dense(self.observed[places]) == 0)] = torch.nan
-        return (values,) if self.labels is None else (values, torch.from_numpy(np.array(self.labels[places], np.int64)))
+            values[torch.from_numpy(dense(self.observed[rows]) == 0)] = torch.nan
+        return (values,) if self.labels is None else (values, torch.from_numpy(np.array(self.labels[rows], np.int64)))
 
     def _tensor(self, block: Any) -> Tensor:
         if not sparse.issparse(block):
-            return torch.from_numpy(np.divide(block, self.divisor, dtype=np.float32, order="C", subok=False))
+            return torch.from_numpy(np.divide(block, self.divisor, dtype=self.dtype, order="C", subok=False))
         if not self.stays_sparse:
-            return torch.from_numpy(block.astype(np.float32).toarray())
-        (block := block.astype(np.float32)).sum_duplicates()  # It also sorts each row.
-        places, values = torch.from_numpy(np.array(block.tocoo().coords, np.int64)), torch.from_numpy(block.data)
-        return torch.sparse_coo_tensor(places, values, block.shape, is_coalesced=True, check_invariants=False)
+            return torch.from_numpy(block.astype(self.dtype).toarray())
+        (block := block.astype(self.dtype)).sum_duplicates()  # It also sorts each row.
+        indices, values = torch.from_numpy(np.array(block.tocoo().coords, np.int64)), torch.from_numpy(block.data)
+        return torch.sparse_coo_tensor(indices, values, block.shape, is_coalesced=True, check_invariants=False)
 
     def suited_to(self, model: Any) -> Self:
-        """Return this set with sparse batches if it is large and mostly empty, and `model.takes_sparse`."""
+        """Return this set with the batches that `model` can take.
+
+        They are float64 if `model.takes_float64`, and sparse if `model.takes_sparse` and the data is large and mostly
+        empty.
+        """
+        suited = dataclasses.replace(self, dtype=np.float64) if getattr(model, "takes_float64", False) else self
         if not sparse.issparse(self.data) or self.observed is not None or not getattr(model, "takes_sparse", False):
-            return self
+            return suited
         worth_it = math.prod(self.data.shape) > max(_DENSE_CELLS, 20 * self.data.nnz)
-        return dataclasses.replace(self, stays_sparse=worth_it and not np.isnan(self.data.data).any())
+        return dataclasses.replace(suited, stays_sparse=worth_it and not np.isnan(self.data.data).any())
 
     @property
     def large_batch(self) -> int:
@@ -78,7 +88,7 @@ class Samples(Dataset[tuple[Tensor, ...]]):
 
     @property
     def places(self) -> NDArray[np.int64]:
-        """Where in `data` each sample of this set lies."""
+        """The index in `data` of each sample of this set."""
         return np.arange(len(self)) if self.chosen is None else self.chosen
 
     @property
@@ -91,5 +101,27 @@ class Samples(Dataset[tuple[Tensor, ...]]):
         return self if len(indices) == len(self) else dataclasses.replace(self, chosen=self.places[np.sort(indices)])
 
 
-def _dense(values: Any) -> NDArray[Any]:
+@dataclass(frozen=True)
+class Source:
+    """A data set as it was read. `val` and `test` are its own splits, if it has any."""
+
+    schema: Schema
+    samples: Samples
+    val: Samples | None = None
+    test: Samples | None = None
+
+    @property
+    def sets(self) -> dict[str, Samples]:
+        """Those of `samples`, `val` and `test` that exist, by name."""
+        found = {"samples": self.samples, "val": self.val, "test": self.test}
+        return {name: samples for name, samples in found.items() if samples is not None}
+
+    def changed(self, change: Callable[[Samples], Samples], **schema: Any) -> "Source":
+        """Return this source with `change` applied to each set, and with new values in its `schema`."""
+        sets = {name: change(samples) for name, samples in self.sets.items()}
+        return Source(dataclasses.replace(self.schema, **schema), **sets)
+
+
+def dense(values: Any) -> NDArray[Any]:
+    """Return a sparse matrix as an array, and an array as it is."""
     return values.toarray() if sparse.issparse(values) else values

@@ -24,7 +24,7 @@ HELD_OUT = 0.25
 def classify(job: Job) -> Findings:
     """Train the recommended classifier and the baselines on one split of the job's data, and write the result."""
     data = job.data
-    data.default_shares = (0.0, HELD_OUT)  # type: ignore[misc]
+    data.default_fractions = (0.0, HELD_OUT)  # type: ignore[misc]
     notes = job.read()
     remarks = _use_validation_split(data) + _check_splits(data)
     samples, test, predicted = (data.splits[name] for name in ("train", "test", "predict"))

@@ -15,6 +15,7 @@ from qnbmf.datamodules import (
     PlantedDataModule,
     SourceDataModule,
 )
+from qnbmf.datamodules.files import data_folder
 from qnbmf.errors import InputError
 from qnbmf.training import silent_trainer
 
@@ -105,7 +106,7 @@ def test_a_negative_cell_of_a_numpy_file_is_named(form):
 
 def test_a_pickle_is_never_opened():
     np.save("a.npy", np.array([{"a": 1}], object))
-    Path("b.npz").write_text("hello")
+    Path("b.npz").write_text("hello", "utf-8")
     for name in ("a.npy", "b.npz"):
         with pytest.raises(InputError, match="plain arrays"):
             NumpyDataModule(name).setup()
@@ -156,3 +157,24 @@ def test_any_lightning_module_can_learn_from_them():
     first, second = torch.cat(model.seen[:3]), torch.cat(model.seen[3:6])
     assert sorted(first.tolist()) == sorted(second.tolist())
     assert not torch.equal(first, second)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("unit", "message"), [(1e-50, "2.3e-49 is the largest value"), (1.5e37, "too large")])
+def test_values_that_float32_loses_are_refused(form, unit, message, monkeypatch):
+    monkeypatch.setattr("qnbmf.datamodules.bad_cells._BLOCK_CELLS", 8)
+    with pytest.raises(InputError, match=rf'sample 5 \(from 0\), feature "d": .*{message}'):
+        ArrayDataModule(form(DATA * unit), feature_names=list("abcd")).setup()
+
+
+def test_a_few_tiny_values_and_huge_ones_in_missing_cells_do_no_harm():
+    (samples,) = batch_of(ArrayDataModule([[1e-50, 1, 1e300]], observed=[[1, 1, 0]]))
+    np.testing.assert_array_equal(samples, [[0, 1, np.nan]])
+
+
+def test_the_data_folder_is_the_platforms_unless_downloads_lie_elsewhere(monkeypatch, tmp_path):
+    monkeypatch.delenv("QNBMF_DATA", raising=False)
+    monkeypatch.setattr("platformdirs.user_cache_path", lambda name, appauthor: tmp_path / "Caches" / name)
+    assert data_folder(None) == tmp_path / "Caches/qnbmf/data"
+    (earlier := tmp_path / ".cache/qnbmf/data").mkdir(parents=True)
+    assert data_folder(None) == earlier
