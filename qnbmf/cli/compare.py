@@ -8,6 +8,7 @@ import yaml
 from jsonargparse import get_loader
 
 from qnbmf.cli.configs import find_config, import_own_classes, read_config
+from qnbmf.cli.printing import print_table
 from qnbmf.errors import InputError, QnbmfError
 from qnbmf.progress import activity
 
@@ -55,10 +56,7 @@ def run(command: str, arguments: list[str]) -> None:
     if (results := compare(plan, folder, options, models=models, **flags)) is None:
         print("This was a dry run: nothing was trained, sent or written.")
         return
-    table = results.table(plan.table)
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    for row in table:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+    print_table(results.table(plan.table))
     print(f"\nWrote {folder / 'results.csv'} and {folder / 'report.html'}. TensorBoard's runs: {folder / 'runs'}")
     if failed := (results.runs.status != "done").sum():
         raise QnbmfError(f"{failed} of {len(results.runs)} runs failed. The same command tries them again.")

@@ -1,8 +1,10 @@
 """Charts of a comparison: each model's mean over the seeds, with the standard deviation."""
 
 import functools
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -14,7 +16,15 @@ from matplotlib.ticker import NullFormatter
 
 _COLOURS = [*colormaps["tab10"](range(10)), *colormaps["tab20"](range(1, 20, 2))]
 _MARKERS = "osD^vP*X"
-_WORDS = {"best_epoch/": "best epoch's ", "rmse": "RMSE", "/": " ", "_": " "}
+_WORDS = {
+    "best_epoch/": "best epoch's ",
+    "train/": "training ",
+    "val/": "validation ",
+    "rmse": "RMSE",
+    "seconds": "time in seconds",
+    "/": " ",
+    "_": " ",
+}
 
 
 @dataclass(frozen=True)
@@ -40,8 +50,13 @@ class Chart:
 
     def name(self, metric: str) -> str:
         """Return `metric` in words."""
-        words = functools.reduce(lambda text, pair: text.replace(*pair), _WORDS.items(), metric)
-        return self.names.get(metric, words)
+        return self.names.get(metric, in_words(metric))
+
+
+def in_words(metric: str) -> str:
+    """Return the name of a metric as it is spoken: "validation accuracy" for val/accuracy."""
+    words = functools.reduce(lambda text, pair: text.replace(*pair), _WORDS.items(), metric)
+    return re.sub(r"\bari$", "adjusted Rand index", words)
 
 
 @rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
@@ -64,21 +79,22 @@ def chart_figure(chart: Chart, rows: pd.DataFrame, axes: Sequence[str]) -> Figur
         rows, panels = pd.concat(each), [["value"]]
     height = 1.4 + 0.3 * names.nunique() * len(panels[0]) ** 0.7 if lying else 3.6 + 0.07 * names.nunique()
     figure = Figure((max(7.5, 1.5 + 3.3 * len(panels)), min(height, 30)), layout="constrained")
+    entries: dict[str, Any] = {}  # For the legend. matplotlib's own list would skip a name that begins with "_".
     first: dict[str, Axes] = {}  # Panels of one quantity share their scale.
     for panel, shown in zip(figure.subplots(1, len(panels), squeeze=False, sharey=lying)[0], panels, strict=True):
         if lying:
-            _model_bars(panel, rows, chart, shown)
+            entries |= _model_bars(panel, rows, chart, shown)
         else:
             if (twin := first.setdefault(shown[0].rpartition("/")[2], panel)) is not panel:
                 panel.sharey(twin)
-            _against(panel, rows, chart, shown[0])
+            entries |= _against(panel, rows, chart, shown[0])
         panel.set_axisbelow(True)
-    entries = {
-        label: handle for panel in figure.axes for handle, label in zip(*panel.get_legend_handles_labels(), strict=True)
-    }
     if entries:
         columns = 2 if max(map(len, entries)) > 28 else 3
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns, frameon=False)
+        blanks = [""] * len(entries)
+        legend = figure.legend(entries.values(), blanks, loc="outside lower center", ncols=columns, frameon=False)
+        for text, label in zip(legend.get_texts(), entries, strict=True):
+            text.set_text(label)
     if chart.title:
         figure.suptitle(chart.title)
     return figure
@@ -90,13 +106,15 @@ def _logarithmic(axis: Axis) -> None:
     axis.set_minor_formatter(NullFormatter())
 
 
-def _model_bars(panel: Axes, rows: pd.DataFrame, chart: Chart, metrics: Sequence[str]) -> None:
+def _model_bars(panel: Axes, rows: pd.DataFrame, chart: Chart, metrics: Sequence[str]) -> dict[str, Any]:
+    """Draw a bar for each model and metric, and return the legend's entries."""
+    entries = {}
     groups, width, log = rows.groupby("series", sort=False), 0.8 / len(metrics), bool(chart.log)
     for place, name in enumerate(metrics):
         means, deviations = groups[name].mean(), groups[name].std().fillna(0)
         places = np.arange(len(means)) + (place - (len(metrics) - 1) / 2) * width
-        label = chart.name(name) if chart.together else None
-        bars = panel.barh(places, means, width, xerr=deviations, label=label, log=log and means.max() > 0)
+        bars = panel.barh(places, means, width, xerr=deviations, log=log and means.max() > 0)
+        entries[chart.name(name)] = bars
         panel.bar_label(bars, [f"{mean:.3g}" if np.isfinite(mean) else "" for mean in means], padding=3, fontsize=8)
     panel.set_yticks(range(len(means)), means.index)
     panel.set(
@@ -104,9 +122,12 @@ def _model_bars(panel: Axes, rows: pd.DataFrame, chart: Chart, metrics: Sequence
     )
     if log:
         _logarithmic(panel.xaxis)
+    return entries if chart.together else {}
 
 
-def _against(panel: Axes, rows: pd.DataFrame, chart: Chart, metric: str) -> None:
+def _against(panel: Axes, rows: pd.DataFrame, chart: Chart, metric: str) -> dict[str, Any]:
+    """Draw each series against `chart.x`, and return the legend's entries."""
+    entries: dict[str, Any] = {}
     labels = [label for label in rows[chart.x].unique() if label != ""]
     numeric = not any(isinstance(label, str) for label in labels)
     labels = sorted(labels) if numeric else labels
@@ -117,20 +138,23 @@ def _against(panel: Axes, rows: pd.DataFrame, chart: Chart, metric: str) -> None
         groups, style = own.groupby(chart.x, sort=False)[metric], {"color": _COLOURS[place % len(_COLOURS)]}
         means, deviations = groups.mean(), groups.std().fillna(0)
         if "" in means.index:
-            panel.axhline(means[""], linestyle="--", label=name, **style)
+            level = f"{name}, at the end" if chart.x == "epoch" else f"{name}, any {chart.x}"
+            entries[level] = panel.axhline(means[""], linestyle=(3 * (place % 2), (3, 3)), **style)
             continue
         means, deviations = means.reindex(labels), deviations.reindex(labels)
         if numeric:
             x, known = np.array(labels, float), means.notna().to_numpy()
             marker = _MARKERS[place % len(_MARKERS)] if known.sum() <= 15 else None
-            panel.plot(x[known], means[known], marker=marker, markersize=4, label=name, **style)
+            # Hollow, and of different sizes, so that equal results do not hide each other.
+            hollow = {"marker": marker, "markersize": 4 + 2 * (place % 4), "fillstyle": "none"}
+            (entries[str(name)],) = panel.plot(x[known], means[known], **hollow, **style)
             panel.fill_between(
                 x[known], (means - deviations)[known], (means + deviations)[known], alpha=0.15, lw=0, **style
             )
         else:
             width = 0.8 / len(series)
             places = np.arange(len(labels)) + (place - (len(series) - 1) / 2) * width
-            panel.bar(places, means, width, yerr=deviations, label=name, **style)
+            entries[str(name)] = panel.bar(places, means, width, yerr=deviations, **style)
             panel.set_xticks(range(len(labels)), map(str, labels))
     panel.set(xlabel=chart.x, ylabel=chart.label if chart.together else chart.name(metric))
     panel.grid(axis="y", alpha=0.3)
@@ -143,4 +167,5 @@ def _against(panel: Axes, rows: pd.DataFrame, chart: Chart, metric: str) -> None
     if numeric and 0 < len(labels) <= 10:
         panel.set_xticks(labels)
     elif chart.x == "epoch" and "x" not in chart.log:
-        panel.locator_params(axis="x", integer=True)
+        panel.locator_params(axis="x", integer=True, min_n_ticks=1)
+    return entries

@@ -1,9 +1,13 @@
+import base64
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from qnbmf.errors import InputError
 from qnbmf.workflows.comparison import Plan, Results
+from qnbmf.workflows.comparison.page import write_page
 from qnbmf.workflows.comparison.plan import Run
 from qnbmf.workflows.comparison.single_run import Outcome
 from qnbmf.workflows.comparison.store import safe_name
@@ -88,3 +92,33 @@ def test_a_model_without_a_curve_keeps_its_final_value_as_a_level():
         ["a", 1, 0.7],
         ["b", "", 0.9],
     ]
+
+
+def test_the_page_names_the_best_model_at_each_setting_in_words(tmp_path):
+    scores = {("_x", 8): (0.5, 0.7), ("_x", 32): (0.9, 0.9), ("支持向量机", None): (0.7, 0.7)}
+    ended = [
+        (Run(model, {"rank": rank} if rank else {}, seed, {}), Outcome("done", metrics=metrics), "runs/none")
+        for (model, rank), accuracies in scores.items()
+        for seed, accuracy in enumerate(accuracies)
+        for metrics in [{"test/accuracy": accuracy, "seconds": rank or 20}]
+    ]
+    (tmp_path / "runs/none").mkdir(parents=True)
+    write_page(Plan.of(BASE), Results.of(ended), tmp_path, tmp_path, small=False)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    text = " ".join(re.sub(r"<[^>]*>", "", page).split())
+    assert "test/accuracy" not in text
+    assert (
+        "The best test accuracy: rank 8: 支持向量机, with 0.700 ± 0.000. Within one standard deviation of that: _x. "
+        "rank 32: _x, with 0.900 ± 0.000. The best time in seconds: rank 8: _x, with 8.00"
+    ) in text
+    assert re.findall(r'best">([\d.]+)', page) == ["8.00", "0.900", "0.700", "20.0"]
+    chart = base64.b64decode(re.findall(r'svg\+xml;base64,([^"]+)', page)[0]).decode()
+    assert {"_x", "支持向量机, any rank"} < set(re.findall(r">([^<]+)</text>", chart))
+
+
+def test_a_small_run_is_labelled_with_the_size_that_it_gets():
+    line = {"data.augment": "$copies", "trainer.max_epochs": "$epochs"}
+    vary = {"images": [150, 300], "copies": [99], "epochs": [50]}
+    data = {"class_path": "IrisDataModule", "init_args": {"train_size": "$images"}}
+    (run,) = Plan.of(BASE | {"data": data, "vary": vary, "models": {"a": line}}).runs(small=True)
+    assert run.labels == {"images": 40, "copies": 99, "epochs": 2}

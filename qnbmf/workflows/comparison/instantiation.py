@@ -20,11 +20,8 @@ from qnbmf.datamodules.splitting import take
 from qnbmf.errors import InputError, settings_error
 from qnbmf.models import Model
 from qnbmf.training import CONFIG_FORMAT, Trainer, restrict_configs
-from qnbmf.workflows.comparison.plan import SECTIONS, Run
+from qnbmf.workflows.comparison.plan import SECTIONS, SMALL_EPOCHS, SMALL_SIZES, Run
 from qnbmf.workflows.comparison.sklearn_models import estimator_of
-
-SMALL_EPOCHS = 2
-SMALL_SIZES = {"train": 40, "val": 20, "test": 20}
 
 
 @contextlib.contextmanager

@@ -2,15 +2,14 @@
 
 import base64
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
-import jinja2
-
-from qnbmf import __version__
 from qnbmf.errors import InputError
-from qnbmf.report.charts import Chart, chart_figure
-from qnbmf.workflows.comparison.plan import Plan
+from qnbmf.report.charts import Chart, chart_figure, in_words
+from qnbmf.report.standalone import MISSING_GLYPHS, figure_uri, render_template
+from qnbmf.workflows.comparison.plan import SMALL_EPOCHS, SMALL_SIZES, Plan
 from qnbmf.workflows.comparison.results import Results
 from qnbmf.workflows.comparison.store import safe_name
 
@@ -43,20 +42,24 @@ def _usual_charts(results: Results) -> dict[str, Chart]:
     return charts | {"by_epoch": Chart("epoch", curves), "time": Chart("model", ["seconds"])}
 
 
-def _draw(plan: Plan, results: Results, figures: Path) -> Iterator[tuple[str, Path]]:
+def _draw(plan: Plan, results: Results, figures: Path) -> Iterator[tuple[str, str]]:
+    """Save each chart, and yield what it shows with its image."""
     for name, chart in (charts_of(plan) or _usual_charts(results)).items():
         rows = results.curves() if chart.x == "epoch" else results.runs[results.runs.status == "done"]
         rows = rows[~rows.model.isin(chart.without)]
         if any(metric in rows for metric in chart.y):
             rows = rows if chart.x in rows else rows.assign(**{chart.x: ""})
             path = figures / f"{safe_name(name)}.png"
-            chart_figure(chart, rows, results.axes).savefig(path, dpi=110)
-            yield "", path
+            figure = chart_figure(chart, rows, results.axes)
+            with warnings.catch_warnings():
+                warnings.filterwarnings("ignore", MISSING_GLYPHS)
+                figure.savefig(path, dpi=110)
+            yield f"{', '.join(map(chart.name, chart.y))} by {chart.x}", figure_uri(figure)
         elif plan.figures and len(rows):
             print(f"figures.{name} is not drawn: no run has {', '.join(chart.y)}.", file=sys.stderr)
 
 
-def _pictures(results: Results, folder: Path, figures: Path) -> Iterator[tuple[str, Path]]:
+def _pictures(results: Results, folder: Path, figures: Path) -> Iterator[tuple[str, str]]:
     """Copy the last picture of each kind that the first seed's runs sent to TensorBoard."""
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
@@ -66,8 +69,8 @@ def _pictures(results: Results, folder: Path, figures: Path) -> Iterator[tuple[s
         steps = Path(place).parts[1:]
         for tag in events.Tags()["images"]:
             path = figures / f"{'_'.join(steps[:-1])[:150]}_{safe_name(tag)}.png"
-            path.write_bytes(events.Images(tag)[-1].encoded_image_string)
-            yield ", ".join(steps), path
+            path.write_bytes(image := events.Images(tag)[-1].encoded_image_string)
+            yield f"{', '.join(steps)}: {in_words(tag)}", f"data:image/png;base64,{base64.b64encode(image).decode()}"
         if (pictured := pictured + bool(events.Tags()["images"])) == _MOST_PICTURED:
             return
 
@@ -75,17 +78,27 @@ def _pictures(results: Results, folder: Path, figures: Path) -> Iterator[tuple[s
 def write_page(plan: Plan, results: Results, folder: Path, stage: Path, small: bool) -> None:
     """Write to `stage` the figures and report.html, which needs no other file, for the runs in `folder`."""
     (figures := stage / "figures").mkdir()
-    drawn = [*_draw(plan, results, figures), *_pictures(results, folder, figures)]
-    environment = jinja2.Environment(loader=jinja2.PackageLoader("qnbmf.report"), autoescape=True)
-    runs = results.runs
-    page = environment.get_template("comparison.html").render(
+    runs, metrics = results.runs, results.shown(plan.table)
+    contests = {metric: results.contests(metric) for metric in metrics}
+    names = ["model", *results.axes]
+    page = render_template(
+        "comparison.html",
         plan=plan,
-        small=small,
-        version=__version__,
-        table=results.table(plan.table),
-        names=1 + len(results.axes),
+        small=small and {"samples": SMALL_SIZES["train"], "epochs": SMALL_EPOCHS},
+        header=[*names, *map(in_words, metrics), "runs"],
+        rows=results.table(metrics)[1:],
+        names=len(names),
+        verdicts={in_words(metric): found for metric, found in contests.items() if found},
+        best={
+            (row, column)
+            for column, found in enumerate(contests.values(), len(names))
+            for contest in found
+            for row in contest.winners
+        },
         notes=dict(zip(runs.model[runs.note != ""], runs.note[runs.note != ""], strict=True)),
         unfinished=runs[runs.status != "done"].to_dict("records"),
-        figures=[(caption, path.stem, base64.b64encode(path.read_bytes()).decode()) for caption, path in drawn],
+        charts=list(_draw(plan, results, figures)),
+        pictures=list(_pictures(results, folder, figures)),
+        most_pictured=_MOST_PICTURED,
     )
     (stage / "report.html").write_text(page, "utf-8")

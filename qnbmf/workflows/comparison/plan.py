@@ -14,6 +14,8 @@ from qnbmf.errors import InputError
 
 FORMAT_VERSION = 1
 MAX_RUNS = 100_000
+SMALL_EPOCHS = 2
+SMALL_SIZES = {"train": 40, "val": 20, "test": 20}
 SECTIONS = ("model", "data", "trainer")
 # Columns of the results that no axis may be named after.
 RESERVED = ("model", "seed", "epoch", "status", "error", "note", "seconds", "runs", "failed", "splits", "folder")
@@ -113,7 +115,7 @@ class Plan:
         if idle := axes.keys() - set(_placeholders([self.model, self.data, self.trainer, self.models])):
             raise InputError(f"vary.{min(idle)} changes nothing. Write ${min(idle)} where its values should go.")
         if small:
-            axes |= {name: dict([*axes[name].items()][:1]) for name in axes if isinstance(self.vary[name], list)}
+            axes |= {name: self._small_axis(name, axes[name]) for name in axes if isinstance(self.vary[name], list)}
         runs = []
         for name in self.models:
             changes, line = self._changes(name, options or {}), self.models[name] or {}
@@ -128,6 +130,16 @@ class Plan:
                 for seed in self.seeds[: 1 if small else None]:
                     runs.append(Run(str(name), labels, seed, settings, note, watched, small))
         return runs
+
+    def _small_axis(self, name: str, values: dict[Any, Any]) -> dict[Any, Any]:
+        """Return the first of an axis's `values`, cut down as the run will be, so that its label stays true."""
+        label, value = next(iter(values.items()))
+        settings = json.dumps([self.data, self.trainer, self.models], default=str)
+        limits = {f"{split}_size": most for split, most in SMALL_SIZES.items()} | {"max_epochs": SMALL_EPOCHS}
+        for setting, most in limits.items():
+            if f'{setting}": "${name}"' in settings and isinstance(value, int) and value > most:
+                return {most: most}
+        return {label: value}
 
     def _changes(self, name: str, options: Mapping[str, Any]) -> list[tuple[str, Any]]:
         """Return what makes the settings of one line of `models`, in order."""

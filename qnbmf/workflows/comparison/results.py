@@ -1,9 +1,12 @@
 """The tables of a comparison."""
 
+import itertools
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -12,6 +15,31 @@ from qnbmf.workflows.comparison.plan import Run
 from qnbmf.workflows.comparison.single_run import Outcome
 
 _HEADLINES = ("accuracy", "matched_accuracy", "relative_error")
+_BETTER = re.compile(r".*(?:(?P<higher>accuracy|/ari|auc)|error|rmse|entropy|inertia|seconds|bytes)")
+
+
+@dataclass(frozen=True)
+class Contest:
+    """Which models do best in one metric, at one `setting` of the axes.
+
+    Attributes:
+        winners: The models with the best mean, by their rows in the summary.
+        close: The others that lie within one standard deviation of it, their own or a winner's.
+    """
+
+    setting: dict[str, Any]
+    winners: dict[int, str]
+    value: str
+    close: list[str]
+
+    @classmethod
+    def of(cls, setting: dict[str, Any], rivals: pd.DataFrame) -> "Contest":
+        """Decide among `rivals`, of which the best comes first."""
+        mean, deviation = rivals.iloc[0][["_mean", "_std"]]
+        gaps = (rivals["_mean"] - mean).abs()
+        tied = gaps <= 1e-6 * abs(mean)
+        close = ~tied & ((gaps <= deviation) | (gaps <= rivals["_std"]))
+        return cls(setting, rivals.model[tied].to_dict(), _spread(mean, deviation), rivals.model[close].tolist())
 
 
 @dataclass(frozen=True)
@@ -61,9 +89,31 @@ class Results:
         columns = {f"{name} {kind}": groups[name].agg(kind) for name in self.metrics for kind in ("mean", "std")}
         return pd.concat([summary, pd.DataFrame(columns, summary.index)], axis=1).reset_index()
 
+    def shown(self, metrics: Sequence[str]) -> list[str]:
+        """Return those of `metrics` that any run has. By default, the headlines and the time."""
+        return [name for name in metrics or [*self.headlines(self.metrics), "seconds"] if name in self.metrics]
+
+    def contests(self, metric: str) -> list["Contest"]:
+        """Rank the models by `metric` at each setting of the axes. One that ignores an axis competes everywhere."""
+        if not (better := _BETTER.fullmatch(metric)):
+            return []
+        summary = self.summary().rename(columns={f"{metric} mean": "_mean", f"{metric} std": "_std"})
+        summary = summary.dropna(subset="_mean")
+        rows = summary.sort_values("_mean", ascending=not better["higher"], kind="stable")
+        contests = []
+        values = ([label for label in summary[axis].unique() if label != ""] or [""] for axis in self.axes)
+        for labels in itertools.product(*values):
+            setting = {axis: label for axis, label in zip(self.axes, labels, strict=True) if label != ""}
+            rivals = rows
+            for axis, label in setting.items():
+                rivals = rivals[rivals[axis].isin([label, ""])]
+            if len(rivals) > 1:
+                contests.append(Contest.of(setting, rivals))
+        return contests
+
     def table(self, metrics: Sequence[str]) -> list[list[str]]:
         """Return a header and rows of text, with `metrics` as mean ± standard deviation."""
-        metrics = [name for name in metrics or [*self.headlines(self.metrics), "seconds"] if name in self.metrics]
+        metrics = self.shown(metrics)
         rows = [["model", *self.axes, *metrics, "runs"]]
         for row in self.summary().to_dict("records"):
             cells = [_spread(row[f"{name} mean"], row[f"{name} std"]) for name in metrics]
