@@ -1,9 +1,9 @@
 """A batch of QUBOs, and its solution."""
 
+import contextlib
 import copy
-from collections.abc import Mapping
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Self, TypeAlias
 
 import numpy as np
@@ -22,18 +22,33 @@ _LARGEST = 1e100  # Squares of coefficients must not overflow.
 _CHUNK_CELLS = 2**17  # `energies` works on pieces that stay in the CPU's cache.
 
 
-def _viewed(values: ArrayLike, dtype: type | None = None) -> Tensor:
-    """Return `values` as a tensor, copied only if torch cannot share their memory."""
-    array: NDArray[Any] = np.require(values, dtype, ["C", "W", "E"])
-    return torch.from_numpy(array.copy() if min(array.strides, default=0) < 0 else array)  # One reversed row is "C".
+def _array(values: ArrayLike | Tensor, dtype: type) -> NDArray[Any]:
+    """Return `values` as an array whose memory torch and the kernels can share, copied only if need be."""
+    if isinstance(values, Tensor):
+        values = values.detach().cpu().double()  # NumPy has no bfloat16.
+    array: NDArray[Any] = np.require(np.asarray(values), dtype, ["C", "W", "E"])
+    return array.copy() if min(array.strides, default=0) < 0 else array  # One reversed row counts as "C".
 
 
-def _tensor(name: str, values: ArrayLike | Tensor, device: torch.device) -> Tensor:
-    given = values.detach() if isinstance(values, Tensor) else _viewed(values, np.float64)
-    if given.numel() and not all(abs(float(end)) <= _LARGEST for end in torch.aminmax(given)):
-        index = (~(given.double().abs() <= _LARGEST)).nonzero()[0].tolist()
-        raise InputError(f"{name} holds {given[tuple(index)]:g} at index {index}. It must lie within ±1e100.")
-    return given.to(device, torch.float64).contiguous()
+def _coefficients(name: str, values: ArrayLike | Tensor) -> Floats:
+    array = _array(values, np.float64)
+    if not -_LARGEST <= array.min(initial=0) <= array.max(initial=0) <= _LARGEST:
+        index = np.argwhere(~(np.abs(array) <= _LARGEST))[0].tolist()
+        raise InputError(f"{name} holds {array[tuple(index)]:g} at index {index}. It must lie within ±1e100.")
+    return array
+
+
+def _in_order(labels: Iterable[Hashable]) -> list[Any]:
+    """Return each label once: sorted if they can be, and else as they came."""
+    distinct: list[Any] = list(dict.fromkeys(labels))
+    with contextlib.suppress(TypeError):
+        return sorted(distinct)
+    return distinct
+
+
+def _check_rank(rank: int) -> None:
+    if not 1 <= rank <= MAX_RANK:
+        raise InputError(f"A QUBO must have from 1 to {MAX_RANK:,} variables, not {rank:,}.")
 
 
 @dataclass(frozen=True, init=False, eq=False)
@@ -42,8 +57,7 @@ class QuboBatch:
 
     For a sample v and a basis W, G = WᵀW, b = Wᵀv and c = vᵀv make this ‖v − Wh‖².
 
-    `gram`, `correlation` and `offset` read back as float64 arrays. `tensors` holds the same three on the device that
-    `correlation` came from, where `energies` is computed.
+    Arrays and tensors of any device are taken. `gram`, `correlation` and `offset` read back as float64 arrays.
 
     Args:
         gram: G, shape (k, k) if all rows share it, else (m, k, k). It is stored as (G + Gᵀ)/2.
@@ -54,7 +68,9 @@ class QuboBatch:
         indices: The index of the sample behind each row, shape (m,), for records. No result depends on it.
     """
 
-    tensors: tuple[Tensor, Tensor, Tensor]
+    gram: Floats
+    correlation: Floats
+    offset: Floats
     start: Codes | None
     seed: int
     indices: NDArray[np.int64] | None
@@ -68,67 +84,100 @@ class QuboBatch:
         seed: int = 0,
         indices: ArrayLike | None = None,
     ) -> None:
-        device = correlation.device if isinstance(correlation, Tensor) else torch.device("cpu")
-        gram, correlation = _tensor("gram", gram, device), _tensor("correlation", correlation, device)
+        gram, correlation = _coefficients("gram", gram), _coefficients("correlation", correlation)
         if correlation.ndim != 2 or not 1 <= correlation.shape[1] <= MAX_RANK:
-            shape = tuple(correlation.shape)
+            shape = correlation.shape
             raise InputError(f"correlation must have shape (rows, rank) with a rank from 1 to {MAX_RANK}, not {shape}.")
         rows, rank = correlation.shape
         if gram.shape not in {(rank, rank), (rows, rank, rank)}:
-            raise InputError(f"gram must have shape {(rank, rank)} or {(rows, rank, rank)}, not {tuple(gram.shape)}.")
-        offset = correlation.new_zeros(rows) if offset is None else _tensor("offset", offset, device)
+            raise InputError(f"gram must have shape {(rank, rank)} or {(rows, rank, rank)}, not {gram.shape}.")
+        offset = np.zeros(rows) if offset is None else _coefficients("offset", offset)
         if offset.shape != (rows,):
-            raise InputError(f"offset must have shape {(rows,)}, not {tuple(offset.shape)}.")
-        vars(self).update(tensors=(((gram + gram.mT) / 2).contiguous(), correlation, offset), seed=seed)
+            raise InputError(f"offset must have shape {(rows,)}, not {offset.shape}.")
+        vars(self).update(gram=np.add(gram, gram.mT, order="C") / 2, correlation=correlation, offset=offset, seed=seed)
         vars(self).update(start=None if start is None else self.as_codes(start, "start"))
         vars(self).update(indices=None if indices is None else np.asarray(indices, np.int64).reshape(rows))
 
+    @classmethod
+    def from_qubo(cls, qubo: ArrayLike | Tensor | Mapping[tuple[Any, Any], float]) -> Self:
+        """Return the batch that minimises hᵀQh.
+
+        Args:
+            qubo: Q, as a square matrix, as a stack of them for several rows, or as a mapping from pairs of labels to
+                coefficients. Labels become columns in sorted order or, if they cannot be sorted, as they come.
+        """
+        if isinstance(qubo, Mapping):
+            columns = {label: i for i, label in enumerate(_in_order(label for pair in qubo for label in pair))}
+            _check_rank(len(columns))
+            entries, qubo = qubo, np.zeros((len(columns), len(columns)))
+            for (first, second), value in entries.items():
+                qubo[columns[first], columns[second]] = value
+        matrices = _coefficients("Q", qubo)
+        if matrices.ndim not in (2, 3) or matrices.shape[-1] != matrices.shape[-2] or not matrices.size:
+            raise InputError(f"Q must be a square matrix or a stack of them, not of shape {matrices.shape}.")
+        _check_rank(rank := matrices.shape[-1])
+        matrices = matrices.reshape(-1, rank, rank)
+        return cls._from_terms(matrices.diagonal(axis1=1, axis2=2), matrices * (1 - np.eye(rank)))
+
+    @classmethod
+    def from_bqms(cls, bqms: Iterable[Any], variables: Sequence[Hashable] | None = None) -> Self:
+        """Return one row for each `dimod.BinaryQuadraticModel`, with the same energies. A spin of −1 is a 0.
+
+        Args:
+            bqms: Models of the same variables.
+            variables: The label of each column. By default sorted or, if they cannot be, as in the first model.
+        """
+        models = list(bqms)
+        if not models:
+            raise InputError("There are no models to make a batch of.")
+        labels = _in_order(models[0].variables) if variables is None else list(variables)
+        _check_rank(rank := len(labels))
+        linear, offset, quadratic = np.empty((len(models), rank)), np.empty(len(models)), []
+        for row, model in enumerate(models):
+            if len(model.variables) != rank or set(model.variables) != set(labels):
+                raise InputError(f"Model {row} must have each of the batch's {rank} variables once, and no other.")
+            linear[row], (first, second, values), offset[row] = model.to_numpy_vectors(labels)
+            couplings = np.zeros((rank, rank))
+            couplings[first, second] = values
+            couplings += couplings.T
+            if model.vartype.name == "SPIN":  # s = 2h − 1.
+                sums = couplings.sum(axis=1)
+                offset[row] += sums.sum() / 2 - linear[row].sum()
+                linear[row], couplings = 2 * (linear[row] - sums), 4 * couplings
+            couplings /= 2
+            quadratic.append(quadratic[0] if row and np.array_equal(couplings, quadratic[0]) else couplings)
+        return cls._from_terms(linear, quadratic, offset)
+
+    @classmethod
+    def _from_terms(cls, linear: Floats, quadratic: Any, offset: Floats | None = None) -> Self:
+        """Return the rows aᵀh + hᵀQh + c, with one Gram matrix if their Q is the same."""
+        shared = all(np.array_equal(own, quadratic[0]) for own in quadratic[1:])
+        return cls(quadratic[0] if shared else quadratic, linear / -2, offset)
+
     def __len__(self) -> int:
-        return len(self.tensors[1])
+        return len(self.correlation)
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         """Return the batch of the given rows: a slice, indices or a mask."""
-        gram, correlation, offset = self.tensors
-        rows = np.arange(len(self))[rows].copy()
+        rows = np.arange(len(self))[rows]
         start = None if self.start is None else self.start[rows]
         indices = None if self.indices is None else self.indices[rows]
-        gram = gram if self.shares_gram else gram[rows]
-        return type(self)(gram, correlation[rows], offset[rows], start, self.seed, indices)
-
-    @cached_property
-    def gram(self) -> Floats:
-        """G, shape (rank, rank) or (rows, rank, rank)."""
-        return self.tensors[0].cpu().numpy()
-
-    @cached_property
-    def correlation(self) -> Floats:
-        """b, shape (rows, rank)."""
-        return self.tensors[1].cpu().numpy()
-
-    @cached_property
-    def offset(self) -> Floats:
-        """c, shape (rows,)."""
-        return self.tensors[2].cpu().numpy()
+        gram = self.gram if self.shares_gram else self.gram[rows]
+        return type(self)(gram, self.correlation[rows], self.offset[rows], start, self.seed, indices)
 
     @property
     def rank(self) -> int:
         """The number of variables in each QUBO."""
-        return self.tensors[1].shape[1]
+        return self.correlation.shape[1]
 
     @property
     def shares_gram(self) -> bool:
         """Whether one Gram matrix serves all rows."""
-        return self.tensors[0].ndim == 2
+        return self.gram.ndim == 2
 
     def gram_of(self, row: int) -> Floats:
         """Return the Gram matrix of one row, shape (rank, rank)."""
         return self.gram if self.shares_gram else self.gram[row]
-
-    def on_cpu(self) -> Self:
-        """Return this batch with its tensors on the CPU."""
-        if self.tensors[1].is_cpu:
-            return self
-        return type(self)(self.gram, self.correlation, self.offset, self.start, self.seed, self.indices)
 
     def starting_from(self, codes: ArrayLike | Tensor) -> Self:
         """Return this batch with `codes` as its start."""
@@ -147,18 +196,17 @@ class QuboBatch:
             raise InputError(f"{name} must have shape {(len(self), self.rank)}, not {array.shape}.")
         if not (array.max(initial=0) <= 1 if array.dtype == np.uint8 else ((array == 0) | (array == 1)).all()):
             raise InputError(f"{name} must hold only 0 and 1.")
-        return _viewed(array, np.uint8).numpy()
+        return _array(array, np.uint8)
 
     def energies(self, codes: ArrayLike) -> Floats:
         """Return hᵀGh − 2bᵀh + c for each row h of `codes`, shape (rows,)."""
-        gram, correlation, offset = self.tensors  # In torch, because NumPy's BLAS threads fight with torch's.
-        given, energies = _viewed(codes).to(gram.device), offset.clone()
-        size = max(1, _CHUNK_CELLS // self.rank if gram.is_cpu else len(self))
+        given, energies, size = np.asarray(codes), self.offset.copy(), max(1, _CHUNK_CELLS // self.rank)
+        gram = torch.from_numpy(self.gram)  # In torch, because NumPy's BLAS threads fight with torch's.
         for rows in (slice(first, first + size) for first in range(0, len(self), size)):
-            h = given[rows].double()
+            h = torch.from_numpy(given[rows].astype(np.float64))
             fields = h @ gram if self.shares_gram else (h[:, None] @ gram[rows])[:, 0]
-            energies[rows] += fields.sub_(correlation[rows], alpha=2).mul_(h).sum(dim=1)
-        return energies.cpu().numpy()
+            energies[rows] += fields.sub_(torch.from_numpy(self.correlation[rows]), alpha=2).mul_(h).sum(dim=1).numpy()
+        return energies
 
 
 @dataclass(frozen=True, eq=False)

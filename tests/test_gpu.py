@@ -6,15 +6,16 @@ from qnbmf.annealers import AutoAnnealer, ExactSolver, SimulatedAnnealer
 from qnbmf.callbacks import PartPictures, PredictionWriter, ReconstructionPictures, UsagePictures
 from qnbmf.datamodules import DigitsDataModule
 from qnbmf.qubo import QuboBatch
+from qnbmf.testing import Conformance
 from qnbmf.training import Trainer
-from tests.annealers.conformance import Conformance
 from tests.models.examples import SMALL_MODELS
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
 
 
 def on_gpu(batch):
-    return QuboBatch(*(tensor.cuda() for tensor in batch.tensors), batch.start, batch.seed)
+    terms = batch.gram, batch.correlation, batch.offset
+    return QuboBatch(*(torch.from_numpy(term).cuda() for term in terms), batch.start, batch.seed)
 
 
 class TestOnTheGpu(Conformance):

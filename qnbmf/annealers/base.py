@@ -1,13 +1,13 @@
 """What every annealer is."""
 
 import dataclasses
-import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
 
+from qnbmf.annealers.timing import clock
 from qnbmf.qubo import QuboBatch, Solution
 
 
@@ -24,10 +24,10 @@ class Annealer(ABC):
     never_worse: ClassVar[bool] = False
 
     def __call__(self, batch: QuboBatch) -> Solution:
-        """Solve `batch`, and time it. Unless `solve` says otherwise, that is one call, all spent annealing."""
-        began = time.perf_counter()
+        """Solve `batch`, and time it without compiling. Unless `solve` says otherwise, it is one call of annealing."""
+        began = clock()
         solution = self.solve(batch) if len(batch) else Solution.of(batch, np.zeros((0, batch.rank)))
-        seconds = time.perf_counter() - began
+        seconds = clock() - began
         local = {"calls": 1, "anneal_seconds": seconds, "access_seconds": 0.0} if len(batch) else {}
         return dataclasses.replace(solution, seconds=seconds, totals={**local, **solution.totals})
 

@@ -1,17 +1,27 @@
 """Gurobi's branch and bound."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from qnbmf.annealers.base import Annealer
 from qnbmf.annealers.bqm import best_read
 from qnbmf.errors import check_at_least, require
-from qnbmf.qubo import QuboBatch, Solution, derive_seed
+from qnbmf.qubo import Codes, Floats, QuboBatch, Solution, derive_seed
 from qnbmf.spending import ServiceError
 
 _SCALE = 1e4  # The largest coefficient. Gurobi's tolerances are absolute, near 1e-6, and this puts them below rounding.
+
+
+class Answer(NamedTuple):
+    """Gurobi's result for one row. The code is None if it found none in time."""
+
+    code: Codes | None
+    proven: bool
+    seconds: float
 
 
 @dataclass(frozen=True)
@@ -32,13 +42,24 @@ class GurobiSolver(Annealer):
         check_at_least(0, time_limit=self.time_limit, threads=self.threads)
 
     def solve(self, batch: QuboBatch) -> Solution:
+        codes, proven, seconds = [], [], 0.0
+        for answer in self.answers(batch):
+            if answer.code is None:
+                raise ServiceError(f"Gurobi found no code in {self.time_limit} s. Raise time_limit.")
+            codes.append(answer.code)
+            proven.append(answer.proven)
+            seconds += answer.seconds
+        return Solution.of(
+            batch, codes, proven, {"calls": len(batch), "anneal_seconds": seconds, "access_seconds": 0.0}
+        )
+
+    def answers(self, batch: QuboBatch, targets: Floats | None = None) -> Iterator[Answer]:
+        """Solve one row after another. With `targets`, stop each as soon as its energy is no higher than its target."""
         gurobi = require("gurobipy", "gurobi")
         settings = {"OutputFlag": 0, "MIPGap": 0, "MIPGapAbs": 0, "Threads": self.threads}
-        limit = math.inf if self.time_limit is None else self.time_limit
-        codes, proven, seconds = [], [], 0.0
         try:
             with gurobi.Env(params=settings) as environment, gurobi.Model(env=environment) as model:
-                model.Params.TimeLimit = limit
+                model.Params.TimeLimit = math.inf if self.time_limit is None else self.time_limit
                 model.Params.Seed = derive_seed(self.seed, batch.seed) % 2_000_000_000
                 h = model.addMVar(batch.rank, vtype="B")
                 for row in range(len(batch)):
@@ -49,18 +70,12 @@ class GurobiSolver(Annealer):
                     model.setMObjective(scale * gram, scale * linear, 0.0)
                     if batch.start is not None:
                         h.Start = batch.start[row]
+                    if targets is not None:
+                        model.Params.BestObjStop = scale * (targets[row] - batch.offset[row])
                     model.optimize()
                     if model.Status == gurobi.GRB.INTERRUPTED:  # Gurobi catches Ctrl-C.
                         raise KeyboardInterrupt
-                    if not model.SolCount:
-                        raise ServiceError(
-                            f"Gurobi found no code in {limit:g} s (status {model.Status}). Raise time_limit."
-                        )
-                    codes.append(best_read(batch, row, [np.round(h.X)]))
-                    proven.append(model.Status == gurobi.GRB.OPTIMAL)
-                    seconds += model.Runtime
+                    code = best_read(batch, row, [np.round(h.X)]) if model.SolCount else None
+                    yield Answer(code, model.Status == gurobi.GRB.OPTIMAL, model.Runtime)
         except gurobi.GurobiError as error:
             raise ServiceError(f"Gurobi failed at rank {batch.rank}: {error}. ExactSolver needs no licence.") from None
-        return Solution.of(
-            batch, codes, proven, {"calls": len(batch), "anneal_seconds": seconds, "access_seconds": 0.0}
-        )

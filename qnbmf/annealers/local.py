@@ -9,14 +9,16 @@ from dataclasses import dataclass
 import numpy as np
 
 from qnbmf.annealers.base import Annealer
+from qnbmf.annealers.timing import untimed
 from qnbmf.errors import check_at_least
 from qnbmf.qubo import Codes, Flags, Floats, QuboBatch, Solution, derive_seed
 
 
 def _search(batch: QuboBatch, nodes: int, width: int, last_nodes: int = 0) -> tuple[Codes, Flags]:
     """Search each row's plain tree, then refined trees of the rows left open, and at last those depth first."""
-    from qnbmf.annealers.kernels.convex import convex  # numba takes half a second to import.
-    from qnbmf.annealers.kernels.cpu import BEAM, BREADTH, DEPTH, search
+    with untimed():  # numba takes half a second to import.
+        from qnbmf.annealers.kernels.convex import convex
+        from qnbmf.annealers.kernels.cpu import BEAM, BREADTH, DEPTH, search
 
     level = nodes // batch.rank
     dive = min(nodes, max(3 * batch.rank, batch.rank**3 // 400))  # It ends most easy rows, and costs less than a tree.
@@ -27,7 +29,7 @@ def _search(batch: QuboBatch, nodes: int, width: int, last_nodes: int = 0) -> tu
         attempts.append(functools.partial(search, steps=refined, temperature=0.016))
         attempts.append(functools.partial(search, steps=[*refined, (DEPTH, last_nodes)], temperature=0.009))
 
-    prepared = convex(batch := batch.on_cpu())
+    prepared = convex(batch)
     proven, codes = attempts[0](prepared), prepared.codes.numpy()
     for attempt in attempts[1:]:
         if (open_rows := ~proven).any():
@@ -103,7 +105,8 @@ class SimulatedAnnealer(Annealer):
         check_at_least(1, reads=self.reads, sweeps=self.sweeps)
 
     def solve(self, batch: QuboBatch) -> Solution:
-        from qnbmf.annealers.kernels import cpu
+        with untimed():
+            from qnbmf.annealers.kernels import cpu
 
         codes = batch.first_codes()
         cpu.flip(batch, codes, reads=self.reads, sweeps=self.sweeps, seed=derive_seed(self.seed, batch.seed))
@@ -126,7 +129,8 @@ class GreedyAnnealer(Annealer):
         check_at_least(0, patience=self.patience)
 
     def solve(self, batch: QuboBatch) -> Solution:
-        from qnbmf.annealers.kernels import cpu
+        with untimed():
+            from qnbmf.annealers.kernels import cpu
 
         codes = batch.first_codes()
         cpu.flip(batch, codes, patience=self.patience)
@@ -141,4 +145,4 @@ def relax(batch: QuboBatch, sweeps: int = 200) -> Floats:
     from qnbmf.annealers.kernels import cpu
     from qnbmf.annealers.kernels.convex import convex
 
-    return cpu.relax(convex(batch.on_cpu()), sweeps) if len(batch) else np.zeros((0, batch.rank))
+    return cpu.relax(convex(batch), sweeps) if len(batch) else np.zeros((0, batch.rank))

@@ -106,7 +106,7 @@ class ServiceAnnealer(Annealer):
         return sum(calls, Cost(rows))
 
     def solve(self, batch: QuboBatch) -> Solution:
-        batch, rounds = self.prepare(batch.on_cpu()), self.rounds()
+        batch, rounds = self.prepare(batch), self.rounds()
         cache = AnswerCache(None if self.cache is True else self.cache) if self.cache else None
         answers = Answers(batch, rounds, cache, (self.identity(batch), self.seed))
         calls = [

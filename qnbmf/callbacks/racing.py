@@ -8,31 +8,20 @@ from typing import Any, Literal
 import numpy as np
 from lightning.pytorch import Callback, Trainer
 
-from qnbmf.annealers import AutoAnnealer
+from qnbmf.annealers import AutoAnnealer, GurobiSolver
 from qnbmf.annealers.bqm import coefficients
 from qnbmf.errors import InputError, require
-from qnbmf.models import NBMF
-from qnbmf.qubo import Floats, QuboBatch
+from qnbmf.progress import activity
+from qnbmf.qubo import Codes, Floats, QuboBatch, Solution
 
 # Each takes QUBOs without offsets, each row's target and a limit in seconds. It returns its codes and its total time.
 Rival = Callable[[QuboBatch, Floats, float], tuple[Any, float]]
 
 
 def _gurobi(batch: QuboBatch, targets: Floats, limit: float) -> tuple[Any, float]:
-    gurobi, codes, seconds = require("gurobipy", "gurobi"), [], 0.0
-    settings = {"OutputFlag": 0, "MIPGap": 0, "Threads": 1, "TimeLimit": limit}
-    with gurobi.Env(params=settings) as environment, gurobi.Model(env=environment) as model:
-        h = model.addMVar(batch.rank, vtype="B")
-        for row, target in enumerate(targets):
-            model.reset()
-            model.setMObjective(batch.gram, -2 * batch.correlation[row], 0.0)  # It is far quicker on the convex form.
-            model.Params.BestObjStop = target
-            model.optimize()
-            if model.Status == gurobi.GRB.INTERRUPTED:  # Gurobi catches Ctrl-C.
-                raise KeyboardInterrupt
-            codes.append(np.round(h.X) if model.SolCount else np.zeros(batch.rank))
-            seconds += model.Runtime
-    return codes, seconds
+    answers = list(GurobiSolver(limit).answers(batch, targets))
+    codes = [np.zeros(batch.rank) if answer.code is None else answer.code for answer in answers]
+    return codes, sum(answer.seconds for answer in answers)
 
 
 def _tabu(batch: QuboBatch, targets: Floats, limit: float) -> tuple[Any, float]:
@@ -53,7 +42,6 @@ def _tabu(batch: QuboBatch, targets: Floats, limit: float) -> tuple[Any, float]:
 
 def _default(batch: QuboBatch, targets: Floats, limit: float) -> tuple[Any, float]:
     """It cannot stop at a target, so its whole search is timed."""
-    AutoAnnealer()(batch[:1])  # This loads the compiled code.
     solution = AutoAnnealer()(batch)
     return solution.codes, solution.seconds
 
@@ -61,11 +49,27 @@ def _default(batch: QuboBatch, targets: Floats, limit: float) -> tuple[Any, floa
 _RIVALS: dict[str, Rival] = {"gurobi": _gurobi, "tabu": _tabu, "default": _default}
 
 
+class _Watched:
+    """Stands in for an annealer during one training batch, and keeps its QUBOs with the codes that it gave."""
+
+    def __init__(self, annealer: Callable[[QuboBatch], Solution]) -> None:
+        self.annealer = annealer
+        self.calls: list[tuple[QuboBatch, Codes]] = []
+
+    def __call__(self, batch: QuboBatch) -> Solution:
+        solution = self.annealer(batch)
+        self.calls.append((QuboBatch(batch.gram, batch.correlation), batch.as_codes(solution.codes).copy()))
+        return solution
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.annealer, name)  # Such as a paid annealer's meter.
+
+
 class TimeToTarget(Callback):
     """Times other solvers until they match the energy that the model's annealer reached, on each QUBO of training.
 
     It logs `train/to_target/RIVAL_seconds`, summed over the epoch, and `RIVAL_missed`, the share of targets that the
-    rival did not reach. Rivals get no starting code. The model is an `NBMF` with `keep_better` off.
+    rival did not reach. Rivals get no starting code. Any model with an `annealer` will do.
 
     Args:
         rivals: Gurobi, D-Wave's tabu search, and our default annealer.
@@ -80,21 +84,33 @@ class TimeToTarget(Callback):
         self.rivals, self.limit = rivals, limit
 
     def on_fit_start(self, trainer: Trainer, model: Any) -> None:
-        if not isinstance(model, NBMF) or model.keep_better or model.missing_allowed:
-            raise InputError(
-                "TimeToTarget needs an NBMF on data without missing cells, and keep_better: false, so that the "
-                "targets are the annealer's own."
-            )
+        if not callable(getattr(model, "annealer", None)):
+            raise InputError(f"TimeToTarget races against a model's annealer, and {type(model).__name__} has none.")
 
     def on_train_batch_start(self, trainer: Trainer, model: Any, batch: Any, batch_idx: int) -> None:
-        basis = model.basis.detach().double()  # The last batch's step changes it.
-        rows = model.training_rows(*model.rows_and_labels(batch)).double()
-        self._batch = QuboBatch(basis @ basis.T, rows @ basis.T).on_cpu()
+        model.annealer = _Watched(model.annealer)
 
     def on_train_batch_end(self, trainer: Trainer, model: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
-        reached = self._batch.energies(outputs["codes"].cpu().numpy())
-        targets = reached + 1e-7 * np.abs(reached) + 1e-9  # The same code must count, however it is summed.
-        for name in self.rivals if len(targets) else ():
-            codes, seconds = _RIVALS[name](self._batch, targets, self.limit)
-            model.tally.add_total(f"to_target/{name}_seconds", seconds)
-            model.tally.add_ratio(f"to_target/{name}_missed", (self._batch.energies(codes) > targets).sum(), len(codes))
+        for qubos, answers in _unwatch(model):
+            reached = qubos.energies(answers)
+            targets = reached + 1e-7 * np.abs(reached) + 1e-9  # The same code must count, however it is summed.
+            for name in self.rivals if len(targets) else ():
+                with activity(f"Racing {name} to the targets of {len(targets):,} QUBOs"):
+                    codes, seconds = _RIVALS[name](qubos, targets, self.limit)
+                model.tally.add_total(f"to_target/{name}_seconds", seconds)
+                model.tally.add_ratio(f"to_target/{name}_missed", (qubos.energies(codes) > targets).sum(), len(codes))
+
+    def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
+        _unwatch(model)  # A batch that the model skips has no end.
+
+    def on_exception(self, trainer: Trainer, model: Any, exception: BaseException) -> None:
+        _unwatch(model)
+
+
+def _unwatch(model: Any) -> list[tuple[QuboBatch, Codes]]:
+    """Give the model its own annealer back, and return the calls that were seen."""
+    watched = getattr(model, "annealer", None)
+    if not isinstance(watched, _Watched):
+        return []
+    model.annealer = watched.annealer
+    return watched.calls

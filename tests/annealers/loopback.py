@@ -17,7 +17,7 @@ from dwave.samplers import SimulatedAnnealingSampler
 from dwave.system import DWaveSampler
 from dwave.system.testing import MockDWaveSampler
 
-from tests.annealers.conformance import all_codes
+from qnbmf.testing import all_codes
 
 TOKEN = "planted-7f3a9c1e5b"
 TIMING_MODEL = {

@@ -9,7 +9,7 @@ import pytest
 from qnbmf.annealers import AmplifyAnnealer
 from qnbmf.errors import DryRun
 from qnbmf.spending import BudgetExceeded, Cost, ServiceError
-from tests.annealers.conformance import Conformance, awkward_batch, batch_of, brute_force, problem
+from qnbmf.testing import Conformance, awkward_batch, batch_of, brute_force, problem
 from tests.annealers.loopback import TOKEN, LocalClient
 
 

@@ -10,7 +10,7 @@ from scipy.optimize import lsq_linear
 from qnbmf.annealers.local import AutoAnnealer, ExactSolver, GreedyAnnealer, SimulatedAnnealer, relax
 from qnbmf.errors import InputError
 from qnbmf.qubo import QuboBatch
-from tests.annealers.conformance import CASES, Conformance, awkward_batch, batch_of, brute_force, problem, tolerance
+from qnbmf.testing import CASES, Conformance, awkward_batch, batch_of, brute_force, problem, tolerance
 
 # One node leaves every row to the beam search and the anneals.
 ANNEALERS = [AutoAnnealer(), AutoAnnealer(nodes=1), ExactSolver(), SimulatedAnnealer(), GreedyAnnealer(patience=30)]

@@ -14,7 +14,7 @@ from qnbmf.annealers.cliques import Chip as Cliques
 from qnbmf.errors import InputError
 from qnbmf.qubo import QuboBatch
 from qnbmf.spending import ServiceError
-from tests.annealers.conformance import Conformance, all_codes, awkward_batch, batch_of, brute_force, problem
+from qnbmf.testing import Conformance, all_codes, awkward_batch, batch_of, brute_force, problem
 from tests.annealers.loopback import TOKEN, Chip
 
 

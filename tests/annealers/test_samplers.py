@@ -23,7 +23,7 @@ from qnbmf.annealers import (
 from qnbmf.errors import DryRun, InputError, MissingExtraError
 from qnbmf.qubo import QuboBatch, Solution
 from qnbmf.spending import BudgetExceeded, Cost, ServiceError
-from tests.annealers.conformance import CASES, Conformance, all_codes, awkward_batch, batch_of, brute_force, problem
+from qnbmf.testing import CASES, Conformance, all_codes, awkward_batch, batch_of, brute_force, problem
 from tests.annealers.loopback import Chip
 
 

@@ -5,11 +5,12 @@ import pytest
 
 from qnbmf.annealers import ExactSolver
 from qnbmf.callbacks import racing
-from qnbmf.datamodules import PlantedDataModule
+from qnbmf.datamodules import DigitsDataModule, PlantedDataModule
 from qnbmf.errors import InputError
 from qnbmf.models import NBMF
 from qnbmf.qubo import QuboBatch, Solution
 from qnbmf.training import silent_trainer
+from tests.models.examples import SMALL_MODELS
 
 
 @pytest.mark.parametrize("name", ["gurobi", "tabu", "default"])
@@ -42,6 +43,25 @@ def test_targets_are_the_annealers_own_energies(monkeypatch):
     assert (logged["tabu_seconds"], logged["tabu_missed"], logged["default_missed"]) == (6, 1, 0)
 
 
-def test_a_model_that_may_keep_older_codes_is_refused():
-    with pytest.raises(InputError, match="keep_better"):
-        silent_trainer(callbacks=[racing.TimeToTarget()]).fit(NBMF(2), PlantedDataModule())
+@pytest.mark.parametrize("name", SMALL_MODELS)
+def test_every_model_is_raced_or_told_that_it_has_no_annealer(name):
+    model, data = SMALL_MODELS[name](), DigitsDataModule(train_size=40)
+    trainer = silent_trainer(max_epochs=2, callbacks=[racing.TimeToTarget(["default"])])
+    if annealer := getattr(model, "annealer", None):
+        trainer.fit(model, data)
+        assert trainer.callback_metrics["train/to_target/default_seconds"] > 0
+        assert trainer.callback_metrics["train/to_target/default_missed"] == 0
+        assert model.annealer is annealer
+    else:
+        with pytest.raises(InputError, match=f"{type(model).__name__} has none"):
+            trainer.fit(model, data)
+
+
+def test_a_failed_fit_leaves_the_model_its_annealer():
+    def broken(batch):
+        raise ConnectionError
+
+    model = NBMF(2, broken)
+    with pytest.raises(ConnectionError):
+        silent_trainer(callbacks=[racing.TimeToTarget()]).fit(model, PlantedDataModule())
+    assert model.annealer is broken

@@ -14,8 +14,8 @@ from qnbmf.datamodules import ArrayDataModule, PlantedDataModule
 from qnbmf.models import NBMF, NBMFClassifier
 from qnbmf.optim import ClampedRMSprop, ProjectedGradient
 from qnbmf.qubo import Solution
+from qnbmf.testing import all_codes
 from qnbmf.training import silent_trainer
-from tests.annealers.conformance import all_codes
 
 
 class History(Callback):

@@ -52,11 +52,9 @@ def _rounded(values: Tensor) -> Tensor:
 
 
 def convex(batch: QuboBatch) -> Convex:
-    """Prepare `batch`, which is on the CPU."""
-    gram, correlations = batch.tensors[:2]
-    grams, codes = gram.reshape(-1, batch.rank, batch.rank), torch.zeros_like(correlations, dtype=torch.uint8)
-    if batch.start is not None:
-        codes.copy_(torch.from_numpy(batch.start))
+    """Prepare `batch`."""
+    gram, correlations, codes = map(torch.from_numpy, (batch.gram, batch.correlation, batch.first_codes()))
+    grams = gram.reshape(-1, batch.rank, batch.rank)
     if (lone := ~grams.any(dim=2)).any():
         # Either value of a zero part gives the same energy, so each would double the search. Decide them now.
         scale = grams.abs().amax(dim=(1, 2))[:, None]

@@ -10,11 +10,14 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import platformdirs
 import torch
 from numba import njit
-from numba.core import event
+from numba.core import caching, event
 
 from qnbmf.annealers.kernels.lanes import LANES
+from qnbmf.annealers.timing import untimed
+from qnbmf.progress import activity
 
 _UNINTERRUPTED = 0.5  # The seconds that the calling thread may spend in a kernel, where it cannot see Ctrl-C.
 _MOST_ROWS = 4096  # In one call of a kernel.
@@ -25,27 +28,58 @@ _kernels: set[Callable[..., None]] = set()
 
 
 class _Announcer(event.Listener):
-    """Says so when one of our kernels is compiled, which is to say not found in the cache."""
+    """Says so while one of our kernels is compiled, which is to say not found in the cache."""
+
+    def __init__(self) -> None:
+        self._activity = contextlib.ExitStack()  # numba compiles one kernel at a time.
 
     def on_start(self, compilation: Any) -> None:
-        function = compilation.data["dispatcher"].py_func
-        if function in _kernels:
+        if (function := compilation.data["dispatcher"].py_func) in _kernels:
             logging.getLogger("qnbmf").warning("Compiling the %s kernel; later runs reuse it.", function.__name__)
+            self._activity.enter_context(activity(f"Compiling the {function.__name__} kernel"))
 
     def on_end(self, compilation: Any) -> None:
-        pass
+        if compilation.data["dispatcher"].py_func in _kernels:
+            self._activity.close()
 
 
 event.register("numba:compile", _Announcer())
 
 
+class _UserFolder(caching.UserWideCacheLocator):
+    def get_cache_path(self) -> str:
+        return str(platformdirs.user_cache_path("qnbmf", appauthor=False) / "kernels")
+
+
+class _Folders(caching.CompileResultCacheImpl):
+    _locator_classes = (caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, _UserFolder)
+
+
+class _Cache(caching.FunctionCache):
+    """numba's cache, for which a damaged file or a full disk costs only the time to compile again."""
+
+    _impl_class = _Folders
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        try:
+            return super().load_overload(signature, context)
+        except Exception:  # Unpickling a damaged file can raise anything.
+            with contextlib.suppress(OSError):
+                self.flush()
+            return None
+
+    def save_overload(self, signature: Any, compiled: Any) -> None:
+        with contextlib.suppress(Exception):  # It reads the index too, which a full disk may have left damaged.
+            super().save_overload(signature, compiled)
+
+
 def kernel(function: Callable[..., None]) -> Any:
-    """Compile `function` on first use. numba caches it beside the source, or else in the user's cache folder."""
+    """Compile `function` on first use, and cache it beside the source, or else in the user's cache folder."""
     function.__qualname__ += _SOURCES  # numba names its cache so, and notices only changes to the function's own file.
     compiled = njit(nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True)(function)
     _kernels.add(function)
     with contextlib.suppress(RuntimeError):  # No folder can be written to: compile in each process.
-        compiled.enable_caching()
+        compiled._cache = _Cache(function)
     return compiled
 
 
@@ -69,7 +103,11 @@ def over_rows(function: Any, rows: int, arguments: Callable[[], tuple[Any, ...]]
             function(first, min(first + size, rows), stop, *own)
 
     if not function.signatures:
-        function(0, 0, stop, *arguments())  # Compile on this thread, which Ctrl-C reaches.
+        with untimed():
+            function(0, 0, stop, *arguments())  # Compile on this thread, which Ctrl-C reaches.
+    if threads == 1 and takes_part:
+        drain()
+        return
     with ThreadPoolExecutor(threads) as pool:
         try:
             tasks = [pool.submit(drain) for _ in range(threads - takes_part)]
