@@ -20,7 +20,7 @@ def originals(data: Any) -> NDArray[np.int64]:
         if isinstance(data, ImageFiles):
             fingerprints = data.fingerprints
         else:
-            fingerprints = [hashlib.sha256(image.tobytes()).digest() for image in data]
+            fingerprints = [hashlib.sha256(data[i : i + 1].tobytes()).digest() for i in range(data.shape[0])]
     first: dict[object, int] = {}
     return np.array([first.setdefault(key, index) for index, key in enumerate(fingerprints)], np.int64)
 

@@ -15,7 +15,7 @@ from qnbmf.datamodules.arrays import source_of
 from qnbmf.datamodules.bad_cells import check_cells
 from qnbmf.datamodules.base import DataModule
 from qnbmf.datamodules.samples import Source
-from qnbmf.datamodules.wording import missing_note
+from qnbmf.datamodules.wording import counted, listed, missing_note
 from qnbmf.errors import InputError
 from qnbmf.progress import activity
 from qnbmf.schema import Schema
@@ -112,6 +112,8 @@ class NumpyDataModule(FileDataModule):
             if data is None:
                 raise InputError(f"{self.path} holds {list(arrays)}. Name the samples one of {list(_DATA_NAMES)}.")
             found = {"samples": (data, _pick(arrays, _LABEL_NAMES) if len(arrays) > 1 else None)}
+        used = {id(array) for pair in found.values() if pair[0] is not None for array in pair}
+        unused = [name for name, array in arrays.items() if id(array) not in used]
         if self.labels is not None:
             found["samples"] = (found["samples"][0], next(iter(self._load(self.labels).values()), ()))
         try:
@@ -120,6 +122,8 @@ class NumpyDataModule(FileDataModule):
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
         self.notes = [missing_note(missing)] if missing else []
+        if unused:
+            self.notes.append(f"Did not use {counted(len(unused), 'array')} of {self.path}: {listed(unused)}.")
         return source
 
     def _load(self, name: str) -> dict[str, Any]:

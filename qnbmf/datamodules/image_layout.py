@@ -33,8 +33,10 @@ def find_images(root: Path, notes: list[str]) -> list[Path]:
             inside, above = Path(folder).relative_to(root), {path.resolve() for path in Path(folder, "_").parents}
             hidden += [inside / name for name in folders if name.startswith(_HIDDEN)]
             folders[:] = [n for n in folders if not n.startswith(_HIDDEN) and Path(folder, n).resolve() not in above]
-            files += [inside / name for name in names if not name.startswith(".")]
+            files += [inside / name for name in names if not name.startswith("._")]  # macOS's side files.
         files.sort(key=lambda file: natural(file.as_posix()))
+    unseen = [file for file in files if file.name.startswith(".") and file.suffix.lower() in SUFFIXES]
+    files = [file for file in files if not file.name.startswith(".")]
     others = [file for file in files if file.suffix.lower() not in SUFFIXES]
     if len(others) == len(files):
         found = f", only {listed(others)}" if others else ""
@@ -43,6 +45,8 @@ def find_images(root: Path, notes: list[str]) -> list[Path]:
         notes.append(f"Skipped {counted(len(hidden), 'hidden folder')}: {listed(sorted(hidden))}.")
     if others:
         notes.append(f"Skipped {counted(len(others), 'file')} of no known image format: {listed(others)}.")
+    if unseen:
+        notes.append(f"Skipped {counted(len(unseen), 'hidden image')}: {listed(unseen)}.")
     return [file for file in files if file.suffix.lower() in SUFFIXES]
 
 

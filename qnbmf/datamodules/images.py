@@ -119,20 +119,26 @@ class ImageFolderDataModule(FileDataModule):
             colour = True
         pixel_range = self._pixel_range(paths, ids, headers)
         data = ImageFiles(paths, headers, size, self.resize, colour, pixel_range, self.cache_mb * 10**6)
-        if size and (resized := sum(header.size != size for header in headers)):
-            self.notes.append(
-                f"{_RESIZED[self.resize]} {counted(resized, 'image')} to {size[0]}×{size[1]} (height × width)."
-            )
-        if stacks := [name for name, header in zip(ids, headers, strict=True) if header.has_more_frames]:
+        self._note_losses(data, ids, by_model=trained is not None)
+        self.reading = {"image_size": size and list(size), "colour": data.colour}
+        self.reading |= {"resize": self.resize, "pixel_range": pixel_range and list(pixel_range)}
+        return data
+
+    def _note_losses(self, data: ImageFiles, ids: list[str], by_model: bool) -> None:
+        files = dict(zip(ids, data.headers, strict=True))
+        if data.size and (resized := [name for name, header in files.items() if header.size != data.size]):
+            which = f": {listed(resized)}" if len(resized) < len(ids) / 2 else ""
+            sides = "{}×{} (height × width)".format(*data.size)
+            self.notes.append(f"{_RESIZED[self.resize]} {counted(len(resized), 'image')} to {sides}{which}.")
+        if by_model and not data.colour and (greyed := [name for name in ids if files[name].may_have_colour]):
+            self.notes.append(f"Read {counted(len(greyed), 'colour file')} in grey, for the model: {listed(greyed)}.")
+        if stacks := [name for name, header in files.items() if header.has_more_frames]:
             self.notes.append(f"Read only the first frame of {counted(len(stacks), 'file')}: {listed(stacks)}.")
-        if cut := [name for name, header in zip(ids, headers, strict=True) if header.loses_bits]:
+        if cut := [name for name, header in files.items() if header.loses_bits]:
             self.notes.append(
                 f"Read only 8 bits of the deeper colour in {counted(len(cut), 'file')}: {listed(cut)}. "
                 "Saved as PNG, they keep all 16."
             )
-        self.reading = {"image_size": size and list(size), "colour": data.colour}
-        self.reading |= {"resize": self.resize, "pixel_range": pixel_range and list(pixel_range)}
-        return data
 
     def _size(self, headers: list[Header], trained: Schema | None) -> tuple[int, int] | None:
         if trained:
@@ -154,7 +160,7 @@ class ImageFolderDataModule(FileDataModule):
             self.notes.append(f"The pixels of {self.path} run from 0 to 1, and the model's training pixels may not.")
 
     def _pixel_range(self, paths: list[Path], ids: list[str], headers: list[Header]) -> tuple[float, float] | None:
-        """Return one range for all images of floats or wide integers, or None if they keep to the usual ones."""
+        """Return one range for all images of floats or wide integers, or None if each kind keeps its usual one."""
         indices = [index for index, header in enumerate(headers) if header.is_unbounded]
         if not indices:
             return None if self.pixel_range is None else (self.pixel_range[0], self.pixel_range[1])
@@ -167,11 +173,10 @@ class ImageFolderDataModule(FileDataModule):
             if clipped := names[(ranges[:, 0] < black) | (ranges[:, 1] > white)].tolist():
                 self.notes.append(f"Clipped pixels outside {black:g} to {white:g} in {listed(clipped)}.")
             return black, white
-        is_float = np.array([headers[index].mode == "F" for index in indices])
+        usual = np.array([1 if headers[index].mode == "F" else pixels.WHITE for index in indices])
         black, white = min(0.0, float(ranges.min())), float(ranges.max())
-        is_usual = black == 0 and (ranges[:, 1] <= np.where(is_float, 1, pixels.WHITE)).all()
-        if is_usual and not 0 < white < _FAINT:
-            return None
+        if black == 0 and (ranges[:, 1] <= usual).all() and not 0 < white < _FAINT:
+            return (black, float(usual[0])) if (usual == usual[0]).all() else None
         white = white if white > black else 0.0
         self.notes.append(
             f"Took {black:g} as black and {white:g} as white in {counted(len(names), 'file')} of floats or wide "

@@ -86,6 +86,12 @@ def test_numpy_files_of_each_form():
     assert sparse.issparse(datamodule.splits["train"].data)
 
 
+def test_an_unused_array_is_noted():
+    np.savez("a.npz", x=DATA, classes=np.arange(6))
+    (data := NumpyDataModule("a.npz")).setup()
+    assert data.notes == ['Did not use 1 array of a.npz: "classes".']
+
+
 def test_the_splits_of_a_medmnist_file_are_kept():
     counts = {"train": 5, "val": 2, "test": 3}
     images = {f"{split}_images": np.full((count, 4, 4), count, np.uint8) for split, count in counts.items()}

@@ -65,8 +65,10 @@ def test_folders_are_classes_and_hidden_ones_are_skipped():
         save(f"set/pets/{name}")
     Path("set/pets/cat/notes.txt").write_text("hello", "utf-8")
     Path("set/pets/dog/loop").symlink_to(Path("set").resolve())
+    save("set/pets/cat/.old.png")
     images = opened()
     assert images.schema.class_names == ("cat", "dog")
+    assert images.notes[2] == 'Skipped 1 hidden image: "pets/cat/.old.png".'
     assert images.splits["train"].names.tolist() == ["pets/cat/1.png", "pets/dog/deep/2.png"]
     assert "2 hidden folders" in images.notes[0]
     assert "notes.txt" in images.notes[1]

@@ -36,7 +36,7 @@ def test_a_group_is_never_parted(sizes, fraction, seed):
 
 
 def test_a_table_splits_by_its_group_column():
-    Path("t.csv").write_text("patient,x\n" + "".join(f"p{row % 5},{row % 5}\n" for row in range(20)))
+    Path("t.csv").write_text("patient,x\n" + "".join(f"p{row % 5},{row % 5}\n" for row in range(20)), "utf-8")
     table = TableDataModule("t.csv", group="patient", test_size=0.2)
     table.setup()
     assert table.schema.feature_names == ("x",)
