@@ -146,7 +146,7 @@ class DataModule(LightningDataModule):
             source = transformed(source, transform, self.seed)
         test, rest = self._held_out("test", source.test, source.samples, len(source.samples))
         if self.folds:
-            notes += self._fold_notes(source, rest)
+            notes += _fold_notes(source, rest, self.folds)
             val, rest = take_fold(rest, self.folds, self.fold, self._generator("val"))
         else:
             val, rest = self._held_out("val", source.val, rest, len(source.samples))
@@ -174,14 +174,6 @@ class DataModule(LightningDataModule):
             raise InputError(f"fold must be from 0 to folds − 1, and is {self.fold} with folds={self.folds}.")
         if self.folds and self.val_size:
             raise InputError("With folds, one fold is the validation split. Leave out val_size.")
-
-    def _fold_notes(self, source: Source, folded: Samples) -> list[str]:
-        notes = [] if source.val is None else ["The folds replace the data's own validation split, which is not used."]
-        if folded.labels is not None:
-            counts = np.bincount(folded.labels[folded.places])
-            if rare := [source.schema.class_names[i] for i in np.flatnonzero((counts > 0) & (counts < self.folds))]:
-                notes.append(f"Some folds lack a class that has fewer than {self.folds} samples: {listed(rare)}.")
-        return notes
 
     def k_fold(self, folds: int = 5) -> Iterator[Self]:
         """Yield a datamodule for each fold, with that fold as its validation split. The data is read only once."""
@@ -273,3 +265,12 @@ def _form(schema: Schema | None) -> Schema | None:
 def _require_whole_images(schema: Schema, option: str) -> None:
     if not schema.is_image or schema.has_missing:
         raise InputError(f"{option} changes whole images, and this is a table or has missing cells. Leave it out.")
+
+
+def _fold_notes(source: Source, folded: Samples, folds: int) -> list[str]:
+    notes = [] if source.val is None else ["The folds replace the data's own validation split, which is not used."]
+    if folded.labels is not None:
+        counts = np.bincount(folded.labels[folded.places])
+        if rare := [source.schema.class_names[i] for i in np.flatnonzero((counts > 0) & (counts < folds))]:
+            notes.append(f"Some folds lack a class that has fewer than {folds} samples: {listed(rare)}.")
+    return notes

@@ -89,7 +89,8 @@ class Loader(DataLoader[Any]):
     def __init__(self, dataset: Any, batches: Batches, **settings: Any) -> None:
         # For overfit_batches, Lightning makes the loader again with a sampler of single samples in order.
         self.batches = batches.in_order() if type(settings.get("sampler")) is SequentialSampler else batches
-        super().__init__(dataset, **settings | {"batch_size": None, "sampler": self.batches})
+        settings.update(batch_size=None, sampler=self.batches)
+        super().__init__(dataset, **settings)
 
     def __iter__(self) -> Any:
         # Workers start at the first batch. Lightning asks for the iterator before it sets the epoch of a resume.

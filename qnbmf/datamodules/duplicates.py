@@ -58,7 +58,7 @@ def without_leaks(sets: dict[str, Samples], notes: list[str]) -> dict[str, Sampl
     """
     if len(sets) < 2:
         return sets
-    original, held, kept = originals(sets["train"].data), dict[int, Any](), {}
+    original, held, kept = originals(sets["train"].data), dict[int, Any](), dict[str, Samples]()
     for split in (name for name in ("test", "val", "train") if name in sets):
         samples = sets[split]
         keys, names = original[samples.places], samples.names

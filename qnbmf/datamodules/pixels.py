@@ -161,7 +161,7 @@ def _planes(image: Any, top: int, bottom: int, pixel_range: tuple[float, float] 
         mode = "L" if Image.getmodebase(strip.mode) == "L" else "RGB"
         bands = strip.convert(mode + "A" if strip.has_transparency_data else mode).split()
         return np.divide(np.stack([np.asarray(band) for band in bands]), 255, dtype=np.float32)
-    black, white = (0, 1 if strip.mode == "F" else WHITE)
+    black, white = (0.0, 1.0 if strip.mode == "F" else float(WHITE))
     if pixel_range and strip.mode in {"I", "F"}:
         black, white = pixel_range
     plane = ((np.asarray(strip, np.float64) - black) / (white - black)).clip(0, 1).astype(np.float32)

@@ -98,7 +98,7 @@ class Transformed:
         """Yield the transformed images at `indices`."""
         data = self.source.data
         if isinstance(data, ImageFiles):
-            images = map(torch.from_numpy, data.images(indices))
+            images = (torch.from_numpy(image) for image in data.images(indices))
         else:
             images = (self.source[index][0] for index in indices)
         if self.epoch is None:
@@ -128,7 +128,7 @@ class TrainingImages(Samples):
         """Return `samples` with `transform` in place of the one that they have, if any."""
         source = samples.data.source if isinstance(samples.data, Transformed) else _whole(samples)
         data = Transformed(source, transform, samples.data.shape, seed, epoch=None)
-        return cls(**vars(samples) | {"data": data, "divisor": 1.0})
+        return cls(**vars(dataclasses.replace(samples, data=data, divisor=1.0)))
 
     def __getitem__(self, index: int | slice | NDArray[np.int64] | Draw) -> tuple[Tensor, ...]:
         if isinstance(index, Draw):
