@@ -8,7 +8,7 @@ from qnbmf.annealers.local import AutoAnnealer, ExactSolver, GreedyAnnealer, Sim
 from qnbmf.annealers.pyqubo import PyQUBOAnnealer
 from qnbmf.annealers.qpu import DWaveAnnealer
 from qnbmf.annealers.samplers import DimodAnnealer
-from qnbmf.annealers.wrappers import Audited, Polished
+from qnbmf.annealers.wrappers import Audited, Polished, Recorded
 
 __all__ = [
     "AmplifyAnnealer",
@@ -22,6 +22,7 @@ __all__ = [
     "GurobiSolver",
     "Polished",
     "PyQUBOAnnealer",
+    "Recorded",
     "SimulatedAnnealer",
     "describe",
     "to_bqms",

@@ -11,15 +11,18 @@ from typing import Any
 
 import numpy as np
 
-from qnbmf.annealers.answers import Reply
 from qnbmf.annealers.bqm import best_read, coefficients
-from qnbmf.annealers.service import Call, ServiceAnnealer
+from qnbmf.annealers.service import Order, ServiceAnnealer
+from qnbmf.annealers.service.answers import Answers
+from qnbmf.annealers.service.reads import sample_arrays
 from qnbmf.errors import InputError, check_at_least, require
 from qnbmf.qubo import QuboBatch, Solution
-from qnbmf.spending import BudgetExceeded, Failure, ServiceError, diagnose_status, retrying
+from qnbmf.spending import BudgetExceeded, Buyer, Call, Failure, ServiceError, Setup, diagnose_status, retrying
+from qnbmf.spending.calls import plain
 
 _DEFAULT_MILLISECONDS = 1000  # As in Asaoka and Kudo. The service's own default is ten times as long.
 _TIME_LIMITS = {"time_limit_ms": 1e-3, "time_limit_sec": 1.0, "time_limit": 1.0, "timeout": 1.0}  # With their units.
+_TIMES = ("execution_time", "response_time", "total_time")
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,10 @@ class AmplifyAnnealer(ServiceAnnealer):
     def service(self) -> str:
         return "Amplify"
 
+    @functools.cached_property
+    def setup(self) -> Setup:
+        return Setup.of(self, self.tokens(), solver=type(self._client).__name__)
+
     def tokens(self) -> list[Any]:
         return [getattr(self._client, "token", None)]
 
@@ -77,38 +84,59 @@ class AmplifyAnnealer(ServiceAnnealer):
             raise ServiceError("Amplify needs an API token. Set AMPLIFY_TOKEN.")
         return super().solve(batch)
 
-    def send(self, calls: list[Call]) -> None:
+    def send(self, orders: list[Order], answers: Answers, buyer: Buyer) -> None:
         """Threads overlap the requests of a custom client. Those of Amplify's own overlap only in `parallel_solve`."""
         if not isinstance(self._client, require("amplify", "amplify").BaseClient):
-            return super().send(calls)
-        for first in range(0, len(calls), self.in_flight):
-            for call in self._send_together(calls[first : first + self.in_flight]):
-                self._make(call)  # `parallel_solve` hides why a request failed. Alone, it succeeds or tells.
+            return super().send(orders, answers, buyer)
+        for first in range(0, len(orders), self.in_flight):
+            wave = orders[first : first + self.in_flight]
+            for order in wave:
+                answers.begin(order)
+            for order in self._send_together(wave, answers, buyer):
+                # `parallel_solve` hides why a request failed. Alone, it succeeds or tells.
+                answers.keep(order, self.request(order, buyer))
         return None
 
-    def _send_together(self, calls: list[Call]) -> list[Call]:
-        """Make as many of `calls` as the budget allows, and return those that are still unanswered."""
+    def _send_together(self, orders: list[Order], answers: Answers, buyer: Buyer) -> list[Order]:
+        """Send as many of `orders` as the budget allows, and return those that are still unanswered."""
         amplify, charges, unanswered = require("amplify", "amplify"), [], []
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(BudgetExceeded):
-                for call in calls:
-                    charges.append(stack.enter_context(self._meter.call(self._cost_of(call))))
+                for order in orders:
+                    charges.append(stack.enter_context(buyer.meter.call(self.cost_of(order))))
             if not charges:
-                return calls
-            matrices = [_matrix(call.batch) for call in calls[: len(charges)]]
+                return orders
+            matrices = [_matrix(order.batch) for order in orders[: len(charges)]]
             together = functools.partial(amplify.parallel_solve, matrices, self._client, concurrency=len(matrices))
             results = retrying(together, self.diagnose, 0, self.tokens())
-            for call, charge, matrix, result in zip(calls, charges, matrices, results, strict=False):
+            for order, charge, matrix, result in zip(orders, charges, matrices, results, strict=False):
                 if result is None or not len(result):
-                    unanswered.append(call)
+                    unanswered.append(order)
                 else:
-                    call.keep(reply := _reply(call.batch, matrix, result))
-                    charge.seconds = reply.access_seconds or charge.seconds
-        return unanswered + calls[len(charges) :]
+                    answers.keep(order, call := self._call(order.batch, matrix, result))
+                    charge.seconds = call.access_seconds or charge.seconds
+        return unanswered + orders[len(charges) :]
 
-    def request(self, batch: QuboBatch, reads: int) -> Reply:
-        matrix = _matrix(batch)
-        return _reply(batch, matrix, require("amplify", "amplify").solve(matrix, self._client))
+    def request(self, order: Order, buyer: Buyer) -> Call:
+        matrix, solve = _matrix(order.batch), require("amplify", "amplify").solve
+        return buyer.request(self.cost_of(order), lambda: self._call(order.batch, matrix, solve(matrix, self._client)))
+
+    def _call(self, batch: QuboBatch, matrix: Any, result: Any) -> Call:
+        """All the solutions of a request come from one run."""
+        found = np.reshape([matrix.variable_array.evaluate(one.values) for one in result.solutions], (-1, batch.rank))
+        best_read(batch, 0, found)  # It refuses a faulty answer, before that is kept.
+        objectives = [one.objective for one in result.solutions]
+        timing = {name: getattr(result, name).total_seconds() for name in _TIMES}
+        parameters = getattr(self._client, "parameters", None)
+        return Call(
+            reads=1,
+            problems=1,
+            arrays=sample_arrays(found, range(batch.rank), objectives, np.ones(len(found))),
+            parameters=plain(_public_values(parameters), self.tokens()),
+            timing=timing,
+            access_seconds=timing["execution_time"],
+            anneal_seconds=timing["execution_time"],
+        )
 
     def diagnose(self, error: Exception) -> Failure:
         text = f"{type(error).__name__} {error}".lower()
@@ -120,7 +148,7 @@ class AmplifyAnnealer(ServiceAnnealer):
         if "timeout" in text or "timed out" in text:
             return Failure("The call to Amplify timed out, and may still run.")
         if (retried := "maximum retries" in text) or "connect" in text:  # Amplify's own clients retry by themselves.
-            return Failure("The connection to Amplify was dropped, or could not be made.", passing=not retried)
+            return Failure("The connection to Amplify was dropped, or could not be made.", transient=not retried)
         return Failure("The job failed at Amplify.")
 
 
@@ -132,7 +160,6 @@ def _matrix(batch: QuboBatch) -> Any:
     return matrix
 
 
-def _reply(batch: QuboBatch, matrix: Any, result: Any) -> Reply:
-    found = [matrix.variable_array.evaluate(solution.values) for solution in result.solutions]
-    seconds = result.execution_time.total_seconds()
-    return Reply([best_read(batch, 0, np.reshape(found, (-1, batch.rank)))], seconds, seconds)
+def _public_values(parameters: Any) -> dict[str, Any]:
+    values = {name: getattr(parameters, name) for name in dir(parameters) if not name.startswith("_")}
+    return {name: value for name, value in values.items() if value is not None and not callable(value)}

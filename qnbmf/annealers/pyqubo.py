@@ -1,6 +1,7 @@
 """Simulated annealing by the route of Asaoka and Kudo: a PyQUBO model, sampled by D-Wave's simulated annealer."""
 
 import functools
+import sys
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import numpy as np
 from qnbmf.annealers.base import Annealer
 from qnbmf.annealers.bqm import coefficients
 from qnbmf.annealers.samplers import sample_rows
-from qnbmf.errors import check_at_least, require
+from qnbmf.errors import MissingExtraError, check_at_least, require
 from qnbmf.qubo import QuboBatch, Solution, derive_seed
 
 
@@ -31,6 +32,11 @@ class PyQUBOAnnealer(Annealer):
         check_at_least(1, reads=self.reads, sweeps=self.sweeps)
 
     def solve(self, batch: QuboBatch) -> Solution:
+        if sys.version_info >= (3, 14):
+            raise MissingExtraError(
+                "PyQUBO does not install on Python 3.14 or later. Use an earlier Python, or the same sampler without "
+                'it: DimodAnnealer("dwave.samplers.SimulatedAnnealingSampler").'
+            )
         pyqubo, sampler = require("pyqubo", "dwave"), require("dwave.samplers", "dwave").SimulatedAnnealingSampler()
         labels, weights = ([f"{letter}[{i}]" for i in range(batch.rank)] for letter in "ha")
         h = [pyqubo.Binary(label) for label in labels]

@@ -1,22 +1,34 @@
 """D-Wave's quantum annealers."""
 
+import dataclasses
+import functools
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from qnbmf.annealers import leap
-from qnbmf.annealers.answers import Reply
-from qnbmf.annealers.bqm import best_read, check_keywords, columns
-from qnbmf.annealers.cliques import Chip, Clique
+from qnbmf.annealers.leap import connection, failures, limits, timing
+from qnbmf.annealers.leap.cliques import Chip, unembed
+from qnbmf.annealers.leap.jobs import LeapJobs, resolved
+from qnbmf.annealers.leap.packing import pack, signs_of
 from qnbmf.annealers.local import relax
-from qnbmf.annealers.service import ServiceAnnealer
-from qnbmf.errors import InputError, check_at_least, require
-from qnbmf.qubo import QuboBatch
-from qnbmf.spending import Failure
+from qnbmf.annealers.service import Order, ServiceAnnealer
+from qnbmf.annealers.service.reads import bits_of, sample_arrays
+from qnbmf.errors import InputError, check_at_least
+from qnbmf.qubo import QuboBatch, Solution
+from qnbmf.spending import Buyer, Call, Failure, Reads, ServiceError, Setup
+from qnbmf.spending.calls import plain
 
 _RAMP = 10.0  # Microseconds for each leg of a reverse anneal, as in Golden and O'Malley (2021).
+# The solver's parameters that a setting governs.
+_SETTINGS = {
+    "num_reads": "reads",
+    "annealing_time": "anneal_microseconds",
+    "anneal_schedule": "anneal_schedule",
+    "initial_state": "reverse",
+    "num_spin_reversal_transforms": "spin_reversal_transforms",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,12 @@ class DWaveAnnealer(ServiceAnnealer):
         reversal: A reverse anneal goes back to s = 1 − reversal.
         hold_microseconds: How long it stays there.
         timeout: Seconds to wait for one call.
+        anneal_schedule: Points [microseconds, s]. One that begins at s = 0 serves the forward anneals, and one that
+            begins at s = 1 the reverse ones.
+        embeddings: Your own, in place of the cliques that would be searched for: each maps the variables 0 to rank − 1
+            to chains of qubits. A call runs one QUBO on each, so they share no qubit.
+        spin_reversal_transforms: Spread the reads over this many calls, each with a random half of the spins reversed.
+        parameters: Further parameters of the solver, such as `readout_thermalization`.
     """
 
     sampler: Any = field(default=None, repr=False)
@@ -48,6 +66,10 @@ class DWaveAnnealer(ServiceAnnealer):
     reversal: float = 0.45
     hold_microseconds: float = 10.0
     timeout: float = 600.0
+    anneal_schedule: list[list[float]] | None = field(default=None, hash=False)
+    embeddings: list[dict[int, list[int]]] | None = field(default=None, hash=False)
+    spin_reversal_transforms: int = 0
+    parameters: dict[str, Any] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -59,48 +81,87 @@ class DWaveAnnealer(ServiceAnnealer):
             raise InputError(f"reversal must be above 0 and at most 1, not {self.reversal}.")
         if self.solver is not None and self.sampler is not None:
             raise InputError("Give either a sampler or the name of a solver, not both.")
+        if not 0 <= self.spin_reversal_transforms <= self.reads:
+            raise InputError(
+                f"spin_reversal_transforms must be from 0 to the number of reads, {self.reads}, "
+                f"not {self.spin_reversal_transforms}."
+            )
+        if taken := sorted(self.parameters.keys() & _SETTINGS):
+            raise InputError(f"Leave {taken[0]} out of parameters: the setting for it is `{_SETTINGS[taken[0]]}`.")
+        if self.anneal_schedule is not None:
+            vars(self)["anneal_schedule"] = schedule = limits.as_schedule(self.anneal_schedule)
+            if schedule[0][1] == 1 and not self.reverse:
+                raise InputError("This anneal_schedule begins at s = 1. Set `reverse`, to say where it starts from.")
+            if schedule[0][1] == 0 and (self.anneal_microseconds is not None or self.reverse == "relaxation"):
+                raise InputError('A forward anneal_schedule goes with neither anneal_microseconds nor "relaxation".')
+        if self.embeddings is not None:
+            vars(self)["embeddings"] = limits.as_embeddings(self.embeddings)
 
     @cached_property
     def _sampler(self) -> Any:
         sampler = "dwave.system.DWaveSampler" if self.sampler is None else self.sampler
-        return leap.connect(sampler, self.retries, **({"solver": self.solver} if self.solver else {}))
+        return connection.connect(sampler, self.retries, **({"solver": self.solver} if self.solver else {}))
 
     @cached_property
     def _qpu(self) -> Any:
-        """The QPU inside any composites that keep its structure."""
-        sampler = self._sampler
+        """The QPU. A composite around it would hide the job's ID, so we make its spin-reversal transform ourselves."""
+        sampler, name = self._sampler, type(self._sampler).__name__
         if "chain_strength" in sampler.parameters:
-            raise InputError(f"{type(sampler).__name__} embeds by itself. Pass the QPU inside, or use DimodAnnealer.")
-        while hasattr(sampler, "child") and not hasattr(sampler, "to_networkx_graph"):
+            raise InputError(f"{name} embeds by itself. Pass the QPU inside, or use DimodAnnealer.")
+        if name == "SpinReversalTransformComposite":
             sampler = sampler.child
+        if hasattr(sampler, "child"):
+            raise InputError(
+                f"{type(sampler).__name__} would change the reads. Pass the QPU inside, or use DimodAnnealer."
+            )
         return sampler
+
+    @property
+    def _transforms(self) -> int:
+        return max(self.spin_reversal_transforms, int(self._qpu is not self._sampler))
+
+    @cached_property
+    def _jobs(self) -> LeapJobs | None:
+        return (
+            LeapJobs(self._qpu, self.timeout, self.parameters.get("label")) if connection.connected(self._qpu) else None
+        )
 
     @cached_property
     def chip(self) -> Chip:
         """The working graph and its cliques."""
-        return Chip(self._qpu)
+        return Chip(self._qpu, self.embeddings or ())
 
     @property
     def is_mock(self) -> bool:
         """Whether the sampler is D-Wave's mock, whose timings are made up."""
-        layers = () if self.sampler is None else leap.layers(self._sampler)
-        return any(kind.__name__ == "MockDWaveSampler" for layer in layers for kind in type(layer).__mro__)
+        return self.sampler is not None and connection.is_mock(self._sampler)
 
     @property
     def service(self) -> str:
         return "a mock of D-Wave's QPUs (no real cost)" if self.is_mock else "D-Wave's QPUs"
 
+    @cached_property
+    def setup(self) -> Setup:
+        return connection.setup_of(self, self._sampler)
+
     def tokens(self) -> list[Any]:
-        return leap.tokens(self._sampler)
+        return connection.tokens(self._sampler)
 
     def diagnose(self, error: Exception) -> Failure:
-        return leap.diagnose(error)
+        return failures.diagnose(error)
 
     def identity(self, batch: QuboBatch) -> Any:
         chip = self._qpu.properties.get("chip_id"), len(self.chip.graph), self.chip.graph.number_of_edges()
-        return leap.identity(self._sampler), chip, self.chain_strength, self._schedule(batch.start is not None)
+        usual = connection.identity(self._sampler), chip, self.chain_strength, self._anneal(batch.start is not None)
+        # These join only where they are set, so that the keys of a cache of format 1 stay as they are.
+        further = {"embeddings": self.embeddings, "transforms": self._transforms}
+        return (*usual, further) if any(further.values()) else usual
 
     def prepare(self, batch: QuboBatch) -> QuboBatch:
+        if self.embeddings:
+            coupled = (batch.gram != 0).reshape(-1, batch.rank, batch.rank).any(axis=0)
+            for clique in self.chip.cliques(batch.rank, len(batch)):
+                clique.check_couples(coupled)
         if self.reverse == "relaxation":
             return batch.starting_from(relax(batch) > 0.5)
         return batch if self.reverse else super().prepare(batch)
@@ -109,74 +170,97 @@ class DWaveAnnealer(ServiceAnnealer):
         return len(self.chip.cliques(rank, rows))
 
     def rounds(self) -> list[int]:
-        qubits, limits = len(self.chip.graph), self._qpu.properties
-        self._check_schedule()
+        qubits, properties = len(self.chip.graph), self._qpu.properties
+        for parameters in self._kinds_of_anneal():
+            limits.check_parameters(self._qpu, parameters)
         idle, one = (self._access_seconds(qubits, reads) for reads in (0, 1))
-        longest = limits.get("problem_run_duration_range", (0, 1e6))[1] / 1e6
-        most = min(limits.get("num_reads_range", (1, self.reads))[1], int((longest - idle) / (one - idle) - 1e-9))
+        longest = properties.get("problem_run_duration_range", (0, 1e6))[1] / 1e6
+        most = min(properties.get("num_reads_range", (1, self.reads))[1], int((longest - idle) / (one - idle) - 1e-9))
         if most < 1:
             raise InputError(
                 f"One read takes {one:.3g} s, and the solver allows {longest:g} s a call. Shorten the anneal."
             )
-        calls = -(-self.reads // most)
+        calls = max(-(-self.reads // most), self._transforms)
         return [(self.reads + call) // calls for call in range(calls)]
 
     def seconds(self, rows: int, rank: int, reads: int) -> float:
         return self._access_seconds(sum(len(clique.qubits) for clique in self.chip.cliques(rank, rows)), reads)
 
-    def request(self, batch: QuboBatch, reads: int) -> Reply:
-        cliques = self.chip.cliques(batch.rank, len(batch))
-        qubits = [qubit for clique in cliques for qubit in clique.qubits]
-        parameters = {"num_reads": reads} | self._schedule(batch.start is not None)
-        if batch.start is not None:
-            start = np.concatenate([code[clique.owners] for code, clique in zip(batch.start, cliques, strict=True)])
-            parameters["initial_state"] = dict(zip(qubits, (2 * start.astype(int) - 1).tolist(), strict=True))
-        bqm = self._pack(batch, cliques, qubits)
-        sampleset = leap.wait(lambda: self._sampler.sample(bqm, **parameters), self.timeout)
-        bits, ends = columns(sampleset, qubits), np.cumsum([len(clique.qubits) for clique in cliques])
-        codes, breaks = [], []
-        for row, (clique, own) in enumerate(zip(cliques, np.split(bits, ends[:-1], axis=1), strict=True)):
-            voted, broken = clique.unembed(own)
-            codes.append(best_read(batch, row, voted))
-            breaks.append(float(np.average(broken, weights=sampleset.record.num_occurrences)))
-        figures = {"chain_breaks": breaks} | ({"mock": [1.0] * len(batch)} if self.is_mock else {})
-        return Reply(codes, *leap.reported_seconds(sampleset, reads), figures)
+    def solve(self, batch: QuboBatch) -> Solution:
+        solution = super().solve(batch)
+        return dataclasses.replace(solution, means={**solution.means, "mock": 1.0}) if self.is_mock else solution
 
-    def _pack(self, batch: QuboBatch, cliques: list[Clique], qubits: list[int]) -> Any:
-        """Return one Ising model for the chip. Each QUBO fills its ranges, so that a large one drowns no other."""
-        limits = self._qpu.properties
-        strongest_field = min(map(abs, limits.get("h_range", (-2, 2))))
-        lowest, highest = limits.get("extended_j_range") or limits.get("j_range", (-1, 1))
-        linear, quadratic, couplers, first = [], [], [], 0
-        for row, clique in enumerate(cliques):
-            h, j = clique.embed(batch.gram_of(row), batch.correlation[row], self.chain_strength)
-            scale = max(np.abs(h).max() / strongest_field, j.min(initial=0) / lowest, j.max(initial=0) / highest)
-            linear.append(h / scale)
-            quadratic.append(j[j != 0] / scale)
-            couplers.append(clique.couplers[:, j != 0] + first)
-            first += len(h)
-        return require("dimod", "dwave").BinaryQuadraticModel.from_numpy_vectors(
-            np.concatenate(linear), (*np.hstack(couplers), np.concatenate(quadratic)), 0, "SPIN", variable_order=qubits
+    def place(self, rank: int, keys: list[bytes]) -> list[Any]:
+        placements = []
+        for clique, key in zip(self.chip.cliques(rank, len(keys)), keys, strict=True):
+            draws = np.random.default_rng(int.from_bytes(key)).random(len(clique.qubits))
+            flipped = np.array(clique.qubits)[draws < 0.5].tolist() if self._transforms else []
+            placements.append({"chains": clique.chains, "flipped": flipped, "among": len(keys)})
+        return placements
+
+    def decode(self, call: Call, placement: Any) -> Reads:
+        chains, flipped = placement["chains"], placement["flipped"]
+        qubits = np.concatenate(chains)
+        codes, broken = unembed(bits_of(call, qubits) ^ np.isin(qubits, flipped), np.array(list(map(len, chains))))
+        occurrences = call.arrays["occurrences"]
+        return Reads(codes, occurrences, call.anneal_seconds, broken.mean(axis=1), broken, chains, flipped)
+
+    def request(self, order: Order, buyer: Buyer) -> Call:
+        cliques, flipped = (
+            self.chip.cliques(order.batch.rank, len(order.rows)),
+            [p["flipped"] for p in order.placements],
+        )
+        bqm, start = pack(order.batch, cliques, flipped, self.chain_strength, self._qpu.properties)
+        parameters = self._parameters(order) | ({"initial_state": start} if start else {})
+        if "flux_biases" in parameters:  # They act as fields do.
+            biases = np.array(parameters["flux_biases"])
+            parameters["flux_biases"] = (biases * signs_of(range(len(biases)), np.concatenate(flipped))).tolist()
+        if self._jobs:
+            submit = functools.partial(self._jobs.submit, bqm, parameters)
+            return self._call(order, buyer.buy(order.key, self.cost_of(order), self._jobs, submit))
+        return buyer.request(
+            self.cost_of(order), lambda: self._call(order, resolved(self._qpu.sample(bqm, **parameters), self.timeout))
         )
 
-    def _schedule(self, reverse: bool) -> dict[str, Any]:
-        if not reverse:
-            return {} if self.anneal_microseconds is None else {"annealing_time": self.anneal_microseconds}
-        turn, held = 1 - self.reversal, _RAMP + self.hold_microseconds
-        points = [[0.0, 1.0], [_RAMP, turn], [held, turn], [held + _RAMP, 1.0]]
-        return {"anneal_schedule": points, "reinitialize_state": True}
+    def fetch(self, order: Order, buyer: Buyer) -> Call | None:
+        sampleset = buyer.fetch(order.key, self._jobs) if self._jobs else None
+        return None if sampleset is None else self._call(order, sampleset)
 
-    def _check_schedule(self) -> None:
-        reverse = self._schedule(True) | {"initial_state": None} if self.reverse else {}
-        check_keywords(self._qpu, self._schedule(False) | reverse)
-        shortest, longest = self._qpu.properties.get("annealing_time_range", (0, np.inf))
-        for length in (self.anneal_microseconds, self.reverse and 2 * _RAMP + self.hold_microseconds):
-            if length is not None and not shortest <= length <= longest:
-                raise InputError(
-                    f"This solver's anneals last {shortest:g} to {longest:g} microseconds, not {length:g}."
-                )
+    def _call(self, order: Order, sampleset: Any) -> Call:
+        qubits, record = list(sampleset.variables), sampleset.record
+        placed = {qubit for placement in order.placements for chain in placement["chains"] for qubit in chain}
+        if not len(sampleset) or not placed.issubset(qubits):
+            raise ServiceError("The solver's answer has no sample, or lacks a qubit.")
+        access, anneal = timing.reported_seconds(sampleset, order.reads)
+        return Call(
+            order.reads,
+            order.placements[0]["among"],
+            sample_arrays(record.sample, qubits, record.energy, record.num_occurrences, spin=True),
+            job=sampleset.info.get("problem_id"),
+            parameters=plain(self._parameters(order), self.tokens()),
+            timing=plain(timing.reported_timing(sampleset)),
+            access_seconds=access,
+            anneal_seconds=anneal,
+        )
+
+    def _parameters(self, order: Order) -> dict[str, Any]:
+        return {"num_reads": order.reads} | self._anneal(order.batch.start is not None)
+
+    def _anneal(self, reverse: bool) -> dict[str, Any]:
+        """Return the solver's parameters for a forward or a reverse anneal, but for its reads and initial state."""
+        own = self.anneal_schedule if self.anneal_schedule and self.anneal_schedule[0][1] == reverse else None
+        if reverse:
+            turn, held = 1 - self.reversal, _RAMP + self.hold_microseconds
+            points = own or [[0.0, 1.0], [_RAMP, turn], [held, turn], [held + _RAMP, 1.0]]
+            return {"anneal_schedule": points, "reinitialize_state": True} | self.parameters
+        forward = self.parameters | {"anneal_schedule": own, "annealing_time": self.anneal_microseconds}
+        return {name: value for name, value in forward.items() if value is not None and name != "reinitialize_state"}
+
+    def _kinds_of_anneal(self) -> list[dict[str, Any]]:
+        forward = self._anneal(False)
+        return [forward, self._anneal(True) | {"initial_state": [1]}] if self.reverse else [forward]
 
     def _access_seconds(self, qubits: int, reads: int) -> float:
         """Return the estimate for the longer of the kinds of anneal in use."""
-        kinds = [self._schedule(False)] + [self._schedule(True) | {"initial_state": [1]}] * bool(self.reverse)
-        return max(leap.access_seconds(self._qpu, qubits, kind | {"num_reads": reads}) for kind in kinds)
+        kinds = self._kinds_of_anneal()
+        return max(timing.access_seconds(self._qpu, qubits, kind | {"num_reads": reads}) for kind in kinds)

@@ -1,16 +1,19 @@
-"""Annealers around other annealers: local polishing, and an audit against the optimum."""
+"""Annealers around other annealers: local polishing, an audit against the optimum, and a record."""
 
 import dataclasses
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from qnbmf.annealers.base import Annealer
+from qnbmf.annealers.base import Annealer, describe
 from qnbmf.annealers.local import ExactSolver, GreedyAnnealer
-from qnbmf.errors import InputError
-from qnbmf.qubo import Floats, QuboBatch, Solution
-from qnbmf.spending import Cost, Meter
+from qnbmf.annealers.service.reads import local_ids
+from qnbmf.errors import InputError, check_at_least
+from qnbmf.qubo import Codes, Floats, QuboBatch, Solution, derive_seed
+from qnbmf.spending import Call, Cost, Meter, Reads, Recorder, Setup, fingerprint
+from qnbmf.spending.calls import plain
 
 
 @dataclass(frozen=True)
@@ -22,6 +25,16 @@ class Wrapper(Annealer):
     """
 
     annealer: Annealer
+
+    @property
+    def never_worse(self) -> bool:  # type: ignore[override]
+        """No wrapper here returns a worse code than the annealer inside."""
+        return isinstance(self.annealer, Annealer) and self.annealer.never_worse
+
+    @property
+    def recorder(self) -> Recorder | None:
+        """The recorder of the annealer inside, if that keeps a record."""
+        return getattr(self.annealer, "recorder", None)
 
     @property
     def meter(self) -> Meter | None:
@@ -51,7 +64,7 @@ class Polished(Wrapper):
         means = {
             "unpolished_energy": (polished.energies + gain).mean(),
             "polish_gain": gain.mean(),
-            "polished": (gain > _rounding(batch)).mean(),
+            "polished": (gain > rounding(batch)).mean(),
         }
         totals = {**raw.totals, "polish_seconds": polished.seconds}
         return Solution.of(batch, polished.codes, raw.proven, totals, {**raw.means, **means})
@@ -72,8 +85,7 @@ class Audited(Wrapper):
     solver: Annealer | None = None
 
     def __post_init__(self) -> None:
-        if getattr(self.solver, "meter", None):
-            raise InputError("The solver of an audit must be one that proves optima, and no paid annealer does.")
+        check_is_free(self.solver)
 
     def __call__(self, batch: QuboBatch) -> Solution:
         solution = super().__call__(batch)
@@ -85,13 +97,66 @@ class Audited(Wrapper):
         gap = (batch.energies(answer.codes) - best.energies).clip(min=0)
         means = {
             "gap": gap.mean(),
-            "optimal": (best.proven & (gap <= _rounding(batch))).mean(),
+            "optimal": (best.proven & (gap <= rounding(batch))).mean(),
             "audit_proven": best.proven.mean(),
         }
         totals = {**answer.totals, "audit_seconds": best.seconds}
         return Solution.of(batch, answer.codes, answer.proven, totals, {**answer.means, **means})
 
 
-def _rounding(batch: QuboBatch) -> Floats:
+@dataclass(frozen=True)
+class Recorded(Wrapper):
+    """Keeps a record of a local annealer, as paid ones do by themselves. Each run of it is one read.
+
+    Args:
+        reads: The runs for each QUBO, each under another seed. The best code answers.
+        record: A file, or true for beside the run.
+    """
+
+    reads: int = 1
+    record: bool | str = True
+
+    def __post_init__(self) -> None:
+        check_at_least(1, reads=self.reads)
+        if self.meter or getattr(self.annealer, "recorder", None):
+            raise InputError("The annealer inside Recorded keeps a record by itself. Use its own `record` and `reads`.")
+
+    @cached_property
+    def recorder(self) -> Recorder | None:
+        """Writes the record."""
+        return Recorder.of(self.record)
+
+    @cached_property
+    def _setup(self) -> Setup:
+        settings = describe(self.annealer)
+        return Setup(settings.pop("name"), plain(settings | {"runs": self.reads}), solver="local")
+
+    def solve(self, batch: QuboBatch) -> Solution:
+        seeds = [batch.seed, *(derive_seed(batch.seed, read) for read in range(1, self.reads))]
+        runs = [self.annealer(QuboBatch(*batch.tensors, batch.start, seed, batch.indices)) for seed in seeds]
+        codes = np.stack([batch.as_codes(run.codes) for run in runs], axis=1)
+        totals = {name: sum(run.totals.get(name, 0) for run in runs) for name in runs[0].totals}
+        if self.recorder:
+            self._write(self.recorder, batch, codes, totals.get("anneal_seconds", sum(run.seconds for run in runs)))
+        best = np.argmin([batch.energies(run.codes) for run in runs], axis=0)
+        means = {name: float(np.mean([run.means[name] for run in runs])) for name in runs[0].means}
+        proven = np.any([run.proven for run in runs], axis=0)
+        return Solution.of(batch, codes[np.arange(len(batch)), best], proven, totals, means)
+
+    def _write(self, recorder: Recorder, batch: QuboBatch, codes: Codes, seconds: float) -> None:
+        """Record `codes`, shape (rows, reads, rank), as one call, whose time the rows share equally."""
+        ids, once = local_ids(recorder, self._setup, batch, range(len(batch))), np.ones(self.reads, np.int64)
+        call = Call(self.reads, len(batch), {}, anneal_seconds=seconds, id=fingerprint(list(ids.values()))[:16].hex())
+        reads = {ids[row]: Reads(codes[row], once, seconds / len(batch)) for row in ids}
+        recorder.add_calls(self._setup, [(call, reads)])
+
+
+def check_is_free(solver: Annealer | None) -> None:
+    """Refuse a paid annealer as the solver that finds optima."""
+    if getattr(solver, "meter", None):
+        raise InputError("The solver of an audit must be one that proves optima, and no paid annealer does.")
+
+
+def rounding(batch: QuboBatch) -> Floats:
     """Return, for each row, the difference in energy below which two codes count as equal."""
     return 1e-9 * (np.abs(batch.gram).max(axis=(-2, -1)) + np.abs(batch.correlation).max(axis=1))

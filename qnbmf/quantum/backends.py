@@ -10,7 +10,7 @@ from torch import Tensor
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.quantum.methods import Method
 from qnbmf.qubo import derive_seed
-from qnbmf.spending import Cost, Meter
+from qnbmf.spending import Cost, Meter, Recorder
 
 
 class Backend(ABC):
@@ -35,6 +35,11 @@ class Backend(ABC):
     @property
     def meter(self) -> Meter | None:
         """The meter of the paid service behind this backend, if there is one."""
+        return None
+
+    @property
+    def recorder(self) -> Recorder | None:
+        """Writes the record of this backend's jobs, if it keeps one."""
         return None
 
     def cost(self, method: Method, features: int, references: int, samples: int, gradients: bool) -> Cost:

@@ -12,6 +12,7 @@ class DistanceLayer(nn.Module):
     """Scores each class by how near its trainable prototypes lie: log Σ exp(−s·d²), over the class's prototypes.
 
     A circuit gives each squared distance d², and the sharpness s is trained too. Gradients reach the inputs.
+    The logits have the precision of the prototypes, and are computed in at least float32, also under autocast.
 
     Args:
         features: The width of the inputs.
@@ -43,6 +44,11 @@ class DistanceLayer(nn.Module):
             raise InputError(f"The layer takes inputs of shape (samples, {features}), not {tuple(inputs.shape)}.")
         if seed is None:
             seed = 0 if isinstance(self.backend, Exact) else int(torch.randint(2**31, ()))
-        distances = self.backend.distances(self.method, inputs, self.prototypes.flatten(0, 1), seed)
-        scores = distances * -self.log_sharpness.exp()
-        return scores if prototypes == 1 else scores.unflatten(1, (classes, prototypes)).logsumexp(dim=2)
+        # A distance is a difference of squares, which half precision would ruin.
+        dtype = torch.promote_types(self.prototypes.dtype, torch.float32)
+        with torch.autocast(inputs.device.type, enabled=False):
+            references = self.prototypes.flatten(0, 1).to(dtype)
+            distances = self.backend.distances(self.method, inputs.to(dtype), references, seed)
+            scores = distances * -self.log_sharpness.to(dtype).exp()
+            logits = scores if prototypes == 1 else scores.unflatten(1, (classes, prototypes)).logsumexp(dim=2)
+        return logits.to(self.prototypes.dtype)

@@ -68,10 +68,21 @@ class SamplingBackend(Backend):
     def execute(self, circuit: Any, values: NDArray[np.float64], seed: int) -> NDArray[np.uint8]:
         """Run one job. Return the array of its `BitArray`, shape (rows of `values`, shots, bytes)."""
 
+    @functools.cached_property
+    def working_qubits(self) -> list[int]:
+        """Those that can be measured. A device's `Target` counts its faulty qubits too."""
+        return [q for q in range(self.target.num_qubits) if self.target.instruction_supported("measure", (q,))]
+
+    @functools.cached_property
+    def connected_qubits(self) -> int:
+        """The size of the largest group of qubits that working gates join."""
+        wiring = self.target.build_coupling_map()
+        return len(wiring.largest_connected_component() if wiring else self.working_qubits)
+
     @property
     def lanes(self) -> int:
         """The number of pairs that run side by side."""
-        return min(self.target.num_qubits, self.width or 5, SIMULATED_QUBITS)
+        return min(len(self.working_qubits), self.width or 5, SIMULATED_QUBITS)
 
     @property
     def job_size(self) -> int:

@@ -80,7 +80,7 @@ class FakeDevice(_AerBackend):
         return require("qiskit_aer", "qiskit").AerSimulator.from_backend(_fake(self.device))
 
     def check(self, method: Method, features: int, references: int) -> None:
-        check_width(method, features, references, self.target.num_qubits, self.device)
+        check_width(method, features, references, self.connected_qubits, self.device)
         super().check(method, features, references)
 
 

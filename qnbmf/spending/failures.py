@@ -25,11 +25,15 @@ class Failure:
 
     Attributes:
         cause: A sentence or two: what happened, and what to do.
-        passing: Whether it is safe, and worthwhile, to send the same request again.
+        transient: Whether it is worthwhile to try again.
+        refused: Whether the service turned the request down, so that a submission surely started no job.
+        lost: Whether the job will never give an answer: it failed, was cancelled, or is no longer known.
     """
 
     cause: str
-    passing: bool = False
+    transient: bool = False
+    refused: bool = False
+    lost: bool = False
 
 
 def scrub(text: str, tokens: Iterable[object] = ()) -> str:
@@ -56,7 +60,7 @@ def refuse_tokens(settings: object) -> None:
 def retrying(
     request: Callable[[], T], diagnose: Callable[[Exception], Failure], retries: int, tokens: Iterable[object] = ()
 ) -> T:
-    """Return `request()`, tried up to `retries` more times while its failure is a passing one.
+    """Return `request()`, tried up to `retries` more times while its failure is transient.
 
     Any other failure becomes a `ServiceError`. The SDK's exception is not chained to it, since it may quote a token.
     """
@@ -67,7 +71,7 @@ def retrying(
             raise
         except Exception as error:  # Each SDK has exceptions of its own.
             failure, detail = diagnose(error), f"{type(error).__name__}: {error}"
-        if not failure.passing or attempt > retries:
+        if not failure.transient or attempt > retries:
             break
         time.sleep(FIRST_PAUSE * 2 ** (attempt - 1))
     tries = f"tried {attempt} times; " if attempt > 1 else ""
@@ -77,7 +81,8 @@ def retrying(
 def diagnose_status(service: str, status: object) -> Failure | None:
     """Return the meaning of an HTTP status that says to try again, else None."""
     if status == 429:
-        return Failure(f"{service} is taking no more requests for now (429). Try later, or lower `in_flight`.", True)
+        cause = f"{service} is taking no more requests for now (429). Try later, or send fewer at once."
+        return Failure(cause, transient=True, refused=True)
     if status in (500, 502, 503, 504):
-        return Failure(f"{service} had a server error ({status}). Try later.", True)
+        return Failure(f"{service} had a server error ({status}). Try later.", transient=True)
     return None

@@ -6,7 +6,6 @@ import threading
 import time
 import zlib
 from datetime import timedelta
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, urlparse
 
 import amplify
@@ -18,8 +17,8 @@ from dwave.system import DWaveSampler
 from dwave.system.testing import MockDWaveSampler
 
 from qnbmf.testing import all_codes
+from tests.server import TOKEN, Handler, Server
 
-TOKEN = "planted-7f3a9c1e5b"
 TIMING_MODEL = {
     "version": "1.0.0",
     "typical_programming_time": 14_000,
@@ -63,39 +62,21 @@ class Annealing:
         return anneal(bqm, num_reads)
 
 
-class Server(ThreadingHTTPServer):
-    """Serves a `Handler` on a free port of the loopback interface."""
-
-    def __init__(self, handler):
-        super().__init__(("127.0.0.1", 0), handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/"
-        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
-
-    def close(self):
-        self.shutdown()
-        self.server_close()
-
-
-class Handler(BaseHTTPRequestHandler):
-    def body(self):
-        return self.rfile.read(int(self.headers.get("Content-Length", 0)))
-
-    def reply(self, status, content):
-        data = json.dumps(content).encode()
-        self.send_response(status)
-        self.send_header("Content-Type", self.headers.get("Accept", "application/json"))
-        self.send_header("Content-Length", str(len(data)))
-        self.end_headers()
-        self.wfile.write(data)
-
-    def log_message(self, *_):
-        pass
-
-
 class Leap(Server):
     """A Pegasus QPU behind D-Wave's API, which enforces its limits. Each submission meets the next of `faults`.
 
-    A fault is None, an HTTP status, or "drop", "offline", "failed", "slow", "stuck" or "lost".
+    A fault is one of these:
+
+    - None: it is answered at once.
+    - An HTTP status, or "drop": it is refused, or hung up on.
+    - "offline" or "failed": the job fails.
+    - "slow": it takes a moment. "stuck": it takes until `recover`. "lost": polls fail until then.
+    - "unconfirmed": the job runs, but the reply is a 504. "blackout": it runs, and nothing is answered until `recover`.
+    - A function, which is called once the job has run, in place of a reply.
+
+    Attributes:
+        solved: The problems that ran, and so were paid for.
+        sent: The samples of each job by its ID.
     """
 
     def __init__(self, size=3, **properties):
@@ -105,42 +86,44 @@ class Leap(Server):
         limits = {"problem_timing_data": TIMING_MODEL, "problem_run_duration_range": [0, 1e6], "parameters": known}
         self.solver = qpu_pegasus_solver_data(size, **limits | properties)
         self.solver["properties"]["num_qubits"] = max(mock.nodelist) + 1
-        self.faults, self.submissions, self.solved, self.pending, self.samplers = [], 0, [], {}, []
-        self.most_pending, self.lock = 0, threading.Lock()
+        self.faults, self.submissions, self.solved, self.samplers = [], 0, [], []
+        self.jobs, self.pending, self.sent, self.models = {}, {}, {}, {}
+        self.most_pending, self.outage, self.lock = 0, None, threading.Lock()
+        self.sample = lambda bqm, parameters: anneal(bqm, parameters["num_reads"])
 
     def sampler(self, token=TOKEN):
         self.samplers.append(DWaveSampler(endpoint=self.url, token=token, config_file=False))
         return self.samplers[-1]
 
+    def recover(self):
+        self.pending, self.outage = {}, None
+
     def close(self):
-        self.pending = dict.fromkeys(self.pending, (0, None))
+        self.recover()
         for sampler in self.samplers:
             sampler.client.close()
         super().close()
 
     def run(self, problem, fault):
-        job, limits = f"job-{self.submissions}-{len(self.solved)}", self.solver["properties"]
+        job, limits = f"job-{len(self.jobs)}", self.solver["properties"]
         reads = problem["params"]["num_reads"]
         microseconds = 15_000 + reads * (problem["params"].get("annealing_time", 20) + 180)
         if reads > limits["num_reads_range"][1] or microseconds > limits["problem_run_duration_range"][1]:
             return {"error_code": 400, "error_msg": "Over the solver's limits"}
+        known = {name: problem.get(name) for name in ("type", "solver", "label")}
+        self.jobs[job] = known | {"id": job, "submitted_on": "2030-01-01T00:00:00Z"}
         if fault in ("offline", "failed"):
-            return {"id": job, "status": "FAILED", "error_message": f"Solver is {fault} for {TOKEN}"}
+            self.jobs[job] |= {"status": "FAILED", "error_message": f"Solver is {fault} for {TOKEN}"}
+            return self.jobs[job]
         self.solved.append(problem)
         timing = {"qpu_access_time": microseconds, "qpu_anneal_time_per_sample": 20}
-        done = {
-            "id": job,
-            "status": "COMPLETED",
-            "type": problem["type"],
-            "answer": self.answer(problem) | {"timing": timing},
-        }
-        if fault is None:
-            return done
-        self.pending[job] = (time.monotonic() + (0.2 if fault == "slow" else 1e9), fault if fault == "lost" else done)
-        self.most_pending = max(self.most_pending, len(self.pending))
-        return {"id": job, "status": "PENDING"}
+        self.jobs[job] |= {"status": "COMPLETED", "answer": self.answer(job, problem) | {"timing": timing}}
+        if fault in ("slow", "stuck", "lost"):
+            self.pending[job] = time.monotonic() + (0.2 if fault == "slow" else 1e9)
+            self.most_pending = max(self.most_pending, len(self.pending))
+        return self.status(job)
 
-    def answer(self, problem):
+    def answer(self, job, problem):
         def encoded(values):
             return base64.b64encode(values.tobytes()).decode()
 
@@ -149,8 +132,8 @@ class Leap(Server):
         h = {qubit: bias for qubit, bias in zip(chip["qubits"], fields, strict=True) if not np.isnan(bias)}
         couplers = [(u, v) for u, v in chip["couplers"] if u in h and v in h]
         vartype = "SPIN" if problem["type"] == "ising" else "BINARY"
-        bqm = dimod.BQM(h, dict(zip(couplers, couplings, strict=True)), 0, vartype)
-        found = anneal(bqm, problem["params"]["num_reads"])
+        self.models[job] = dimod.BQM(h, dict(zip(couplers, couplings, strict=True)), 0, vartype)
+        self.sent[job] = found = self.sample(self.models[job], problem["params"])
         return {
             "format": "qp",
             "num_variables": chip["num_qubits"],
@@ -161,24 +144,29 @@ class Leap(Server):
         }
 
     def status(self, job):
-        ready, done = self.pending[job]
-        if time.monotonic() < ready:
+        if time.monotonic() < self.pending.get(job, 0):
             return {"id": job, "status": "PENDING"}
-        del self.pending[job]
-        return done or {"id": job, "status": "CANCELLED"}
+        self.pending.pop(job, None)
+        return self.jobs[job]
 
 
 class LeapHandler(Handler):
     def do_GET(self):
+        leap, address = self.server, urlparse(self.path)
         if (token := self.headers["X-Auth-Token"]) != TOKEN:
             return self.reply(401, {"error_code": 401, "error_msg": f"Unknown token {token}"})
         if "solvers" in self.path:
-            return self.reply(200, [self.server.solver] if "remote/?" in self.path else self.server.solver)
-        jobs = parse_qs(urlparse(self.path).query)["id"][0].split(",")
-        if any(self.server.pending[job][1] == "lost" for job in jobs):
-            return self.reply(429, "")
-        time.sleep(0.02)
-        return self.reply(200, [self.server.status(job) for job in jobs])
+            return self.reply(200, [leap.solver] if "remote/?" in self.path else leap.solver)
+        if leap.outage:
+            return self.reply(leap.outage, "")
+        query = parse_qs(address.query)
+        if "label" in query:
+            return self.reply(200, [job for job in list(leap.jobs.values()) if [job["label"]] == query["label"]])
+        if "id" in query:
+            time.sleep(0.02)
+            return self.reply(200, [leap.status(job) for job in query["id"][0].split(",")])
+        job = address.path.strip("/").split("/")[-1]
+        return self.reply(200, leap.status(job)) if job in leap.jobs else self.reply(404, "")
 
     def do_POST(self):
         problems, leap = json.loads(zlib.decompress(self.body())), self.server
@@ -186,9 +174,14 @@ class LeapHandler(Handler):
             leap.submissions += 1
             fault = leap.faults.pop(0) if leap.faults else None
             if isinstance(fault, int):
-                self.reply(fault, {"error_code": fault, "error_msg": f"Refused {TOKEN}"})
-            elif fault != "drop":
-                self.reply(200, [leap.run(problem, fault) for problem in problems])
+                return self.reply(fault, {"error_code": fault, "error_msg": f"Refused {TOKEN}"})
+            replies = [] if fault == "drop" else [leap.run(problem, fault) for problem in problems]
+            leap.outage = {"lost": 429, "blackout": 503}.get(fault, leap.outage)
+            if callable(fault):
+                return fault()
+            if fault == "unconfirmed":
+                return self.reply(504, "")
+            return None if fault in ("drop", "blackout") else self.reply(200, replies)
 
 
 class LocalResult:

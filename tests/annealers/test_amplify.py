@@ -56,7 +56,7 @@ def test_a_failure_names_its_cause_and_the_answers_so_far_are_kept(fault, cause,
     assert (solution.totals["cached"], solution.totals["calls"]) == (1, 3)
 
 
-def test_a_passing_failure_is_overcome():
+def test_a_transient_failure_is_overcome():
     client, batch = LocalClient(), awkward_batch("plain")
     client.faults = [RuntimeError("503: Service Unavailable")] * 3
     np.testing.assert_allclose(AmplifyAnnealer(client, in_flight=1)(batch).energies, brute_force(batch))

@@ -62,6 +62,8 @@ def services(leap, monkeypatch):
     "config", ["dwave", "dwave_reverse", "dwave_mock", "leap_hybrid", "amplify", "pyqubo", "gurobi", "tabu"]
 )
 def test_each_config_trains_logs_its_timing_and_leaves_no_token(services, config, capfd):
+    if config == "pyqubo":
+        pytest.importorskip("pyqubo")
     services.faults = [500]  # Its message quotes the token.
     fit(config)
     scalars, printed = logged(config), capfd.readouterr()

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from minorminer import busclique
 
 from qnbmf.annealers import DWaveAnnealer, to_bqms
-from qnbmf.annealers.cliques import Chip as Cliques
+from qnbmf.annealers.leap.cliques import Chip as Cliques
 from qnbmf.errors import InputError
 from qnbmf.qubo import QuboBatch
 from qnbmf.spending import ServiceError
@@ -180,7 +180,7 @@ def test_several_calls_are_in_flight(leap):
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(429, "429"), (500, "server error"), ("drop", "connection")])
-def test_passing_failures_are_retried_a_bounded_number_of_times(leap, fault, cause):
+def test_transient_failures_are_retried_a_bounded_number_of_times(leap, fault, cause):
     annealer, (codes, batch) = DWaveAnnealer(leap.sampler(), retries=2, cache=False), planted(2, 4)
     leap.faults = [fault] * 2
     np.testing.assert_array_equal(annealer(batch).codes, codes)
@@ -193,7 +193,7 @@ def test_passing_failures_are_retried_a_bounded_number_of_times(leap, fault, cau
 
 @pytest.mark.parametrize(
     ("fault", "cause"),
-    [(401, "token"), ("offline", "is offline"), ("failed", "job failed"), ("stuck", "timed out"), ("lost", "accepted")],
+    [(401, "token"), ("offline", "is offline"), ("failed", "job failed"), ("stuck", "timed out"), ("lost", "429")],
 )
 def test_other_failures_name_their_cause_and_the_answers_so_far_are_not_bought_again(leap, fault, cause):
     annealer, (codes, batch) = DWaveAnnealer(leap.sampler(), reads=2, in_flight=1, timeout=0.7), planted(4, 20)
@@ -202,8 +202,10 @@ def test_other_failures_name_their_cause_and_the_answers_so_far_are_not_bought_a
         annealer(batch)
     assert leap.submissions == 3
     assert TOKEN not in str(failure.value)
+    leap.recover()
     solution = DWaveAnnealer(leap.sampler(), reads=2)(batch)
     np.testing.assert_array_equal(solution.codes, codes)
+    assert len(leap.solved) == 4
     assert (solution.totals["cached"], solution.totals["calls"]) == (2, 2)
 
 

@@ -18,6 +18,7 @@ from qnbmf.annealers import (
     GurobiSolver,
     Polished,
     PyQUBOAnnealer,
+    Recorded,
     to_bqms,
 )
 from qnbmf.errors import DryRun, InputError, MissingExtraError
@@ -50,9 +51,10 @@ ANNEALERS = {
     "OpenJij": lambda: DimodAnnealer(openjij.SASampler()),
     "unruly": lambda: DimodAnnealer(Unruly()),
     "paid": lambda: DimodAnnealer(Unruly(), paid=True),
-    "PyQUBO": lambda: PyQUBOAnnealer(sweeps=100),
+    "PyQUBO": lambda: pytest.importorskip("pyqubo") and PyQUBOAnnealer(sweeps=100),
     "Gurobi": GurobiSolver,
     "polished": lambda: Polished(GurobiSolver()),
+    "recorded": lambda: Recorded(GreedyAnnealer(20), reads=2),
     "audited": lambda: Audited(DimodAnnealer(Unruly())),
 }
 
@@ -118,7 +120,7 @@ def test_a_missing_extra_names_its_install_command(monkeypatch, annealer, module
     "make",
     [
         lambda seed: DimodAnnealer(SimulatedAnnealingSampler(), 1, {"num_sweeps": 1}, seed=seed),
-        lambda seed: PyQUBOAnnealer(1, 1, seed),
+        lambda seed: pytest.importorskip("pyqubo") and PyQUBOAnnealer(1, 1, seed),
     ],
 )
 def test_seeds_decide_the_answers_of_local_samplers(make):

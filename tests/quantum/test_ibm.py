@@ -1,118 +1,181 @@
-"""IBM's service is replaced by a stub that hands out a fake device. The SDK's own sampler runs the jobs locally."""
+"""IBM's real SDK, against a server on this machine."""
 
-import types
+import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 
 from qnbmf.datamodules.clusters import ClustersDataModule
-from qnbmf.models import Model
-from qnbmf.models.distance import DistanceClassifier
-from qnbmf.models.kmeans import QuantumKMeans
+from qnbmf.errors import InputError
+from qnbmf.models import DistanceClassifier, Model, QuantumKMeans
 from qnbmf.quantum import METHODS, Exact, IBMDevice, ibm
-from qnbmf.spending import BudgetExceeded, DryRun, ServiceError, failures, forget_spending
+from qnbmf.records import Record
+from qnbmf.spending import BudgetExceeded, DryRun, ServiceError, forget_spending
 from qnbmf.training import silent_trainer
+from tests.server import TOKEN
 
-runtime = pytest.importorskip("qiskit_ibm_runtime")
+runtime = pytest.importorskip("qiskit_ibm_runtime", "0.52")  # The server speaks the protocol of this version.
+
+from tests.quantum.loopback import DEVICE, Runtime  # noqa: E402
 
 METHOD, SAMPLES = METHODS["destructive_interference"], torch.tensor([[1.0, 0], [-1, 0.5], [0, 3]])
 
 
 @pytest.fixture(autouse=True)
-def service(monkeypatch):
-    from qiskit_ibm_runtime.fake_provider import FakeYorktownV2
-    from qiskit_ibm_runtime.utils import validate_isa_circuits
-
-    state = types.SimpleNamespace(jobs=[], limits=[], usage=0, refusal=None, drops=0)
-
-    class Service:
-        saved_accounts = staticmethod(lambda: {"default": {"token": "saved-secret"}})
-        backend = staticmethod(lambda name: FakeYorktownV2())
-
-    class Sampler(runtime.SamplerV2):
-        def run(self, pubs, shots):
-            ((circuit, values),) = pubs
-            validate_isa_circuits([circuit], self.backend().target)
-            state.jobs.append(len(*values.values()))
-            state.limits.append(self.options.max_execution_time)
-            if state.refusal:
-                raise state.refusal
-            job = super().run(pubs, shots=shots)
-
-            def result():
-                state.drops -= 1
-                if state.drops >= 0:
-                    raise ConnectionError("reset")
-                return job.result()
-
-            return types.SimpleNamespace(result=result, job_id=job.job_id, usage=lambda: state.usage)
-
-    monkeypatch.setattr(runtime, "QiskitRuntimeService", Service)
-    monkeypatch.setattr(runtime, "SamplerV2", Sampler)
-    monkeypatch.setattr(failures, "FIRST_PAUSE", 0)
-    forget_spending()
-    yield state
+def service(monkeypatch, tmp_path_factory):
+    server, accounts = Runtime(), tmp_path_factory.mktemp("home") / "accounts.json"
+    accounts.write_text(
+        json.dumps({"mine": {"channel": "ibm_cloud", "token": "saved-secret", "url": server.url}}), "utf-8"
+    )
+    monkeypatch.setattr("qiskit_ibm_runtime.accounts.management._DEFAULT_ACCOUNT_CONFIG_JSON_FILE", str(accounts))
+    for name, value in server.environment.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("USAGE_DATA_OPT_OUT", "True")  # Or the SDK inspects the whole stack for each request.
+    monkeypatch.setattr("urllib3.util.Retry.get_backoff_time", lambda retry: 0)
+    yield server
     ibm.connection.cache_clear()
+    server.close()
+
+
+def measure(method=METHOD, **settings):
+    """Run as a new process would, and check the result against the closed form."""
+    ibm.connection.cache_clear()
+    forget_spending()
+    found = IBMDevice(device=DEVICE, shots=200, **settings).probabilities(method, SAMPLES, SAMPLES[:2])
+    assert torch.allclose(found, method.probabilities(SAMPLES, SAMPLES[:2]), atol=0.15)
+    return found
 
 
 def data(samples=6):
     return ClustersDataModule(samples, clusters=2, test_size=0)
 
 
+def each(service, name):
+    return [job[name] for job in service.jobs.values()]
+
+
 def test_a_job_is_announced_charged_as_reported_and_paid_once(service, capsys):
-    service.usage, service.drops, device = 3, 2, IBMDevice(device="stub", shots=500)
+    service.usage, device = 3, IBMDevice(device=DEVICE, shots=500)
     first, again = (device.probabilities(METHOD, SAMPLES, SAMPLES[:2]) for _ in range(2))
-    assert torch.allclose(first, METHOD.probabilities(SAMPLES, SAMPLES[:2]), atol=0.2)
+    assert torch.allclose(first, METHOD.probabilities(SAMPLES, SAMPLES[:2]), atol=0.1)
     assert torch.equal(first, again)
-    assert (service.jobs, service.limits, device.meter.spent) == ([6], [10], 3)
+    assert (each(service, "circuits"), each(service, "limit"), device.meter.spent) == ([6], [10], 3)
     assert "6 circuits in       1 calls, about 3.05 s" in capsys.readouterr().err
 
 
+@pytest.mark.parametrize("fault", ["lost", "blackout"])
+def test_a_rerun_fetches_the_job_that_an_outage_left_behind(service, fault):
+    service.faults = [fault]
+    with pytest.raises(ServiceError, match="connection to IBM failed") as failure:
+        measure()
+    assert TOKEN not in str(failure.value)
+    service.recover()
+    measure(budget=0)
+    assert service.submissions == 1
+    assert Record("calls.sqlite").calls.job.tolist() == ["job-0"]
+
+
+@pytest.mark.parametrize(
+    ("fault", "statuses"), [("unconfirmed", ["Completed"]), ("repeated", ["Completed", "Cancelled"])]
+)
+def test_after_a_504_the_job_is_found_by_its_tag_and_not_sent_again(service, fault, statuses):
+    service.faults = [fault] * 6
+    measure()
+    assert (service.submissions, each(service, "status")) == (1, statuses)
+
+
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(504, "did not take"), (429, "did not take"), (400, "400"), ("failed", "failed at")]
+)
+def test_a_job_that_gave_nothing_is_sent_again_only_by_a_rerun(service, fault, cause):
+    service.faults = [fault]
+    with pytest.raises(ServiceError, match=cause) as failure:
+        measure()
+    assert service.submissions == 1
+    assert TOKEN not in str(failure.value)
+    assert "saved-secret" not in str(failure.value)
+    measure()
+    assert service.submissions == 2
+
+
+@pytest.mark.parametrize(("fault", "statuses"), [("queued", ["Cancelled", "Completed"]), (None, ["Completed"])])
+def test_an_interrupt_cancels_a_job_only_while_it_is_unpaid(service, monkeypatch, fault, statuses):
+    def interrupt(job):
+        raise KeyboardInterrupt
+
+    service.faults = [fault]
+    with monkeypatch.context() as patch:
+        patch.setattr(runtime.RuntimeJobV2, "result", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            measure()
+    measure()
+    assert each(service, "status") == statuses
+
+
+@pytest.mark.parametrize("qubit", [1, 2])
+def test_only_working_qubits_count(service, qubit):
+    service.break_qubit(qubit)
+    measure(METHODS["negative_rotations"])
+    measure()
+    assert each(service, "circuits") == [2, 6]
+    for circuit in each(service, "circuit"):
+        assert qubit not in {circuit.find_bit(used).index for gate in circuit for used in gate.qubits}
+
+
+def test_a_circuit_wider_than_the_connected_qubits_is_refused(service):
+    service.break_qubit(2)  # It joins the pairs 0, 1 and 3, 4.
+    with pytest.raises(InputError, match=r"needs 3 qubits.* has 2"):
+        IBMDevice(device=DEVICE).check(METHODS["swap_test"], 2, 2)
+
+
+def test_the_record_holds_the_shots_that_were_sent_and_no_token(service):
+    service.usage = 4
+    measure(record="jobs.sqlite")
+    record = Record("jobs.sqlite")
+    (call,) = record.calls.itertuples()
+    assert (call.job, call.problems, call.reads, call.access_seconds) == ("job-0", 6, 200, 4)
+    assert call.parameters["circuit"].startswith("OPENQASM 3")
+    np.testing.assert_array_equal(record.arrays(call.Index)["shots"], service.jobs["job-0"]["bits"].array)
+    assert record.annealers["IBMDevice"].qubits == [0, 1, 2, 3, 4]
+    assert not [path for path in Path().rglob("*") if path.is_file() and TOKEN.encode() in path.read_bytes()]
+
+
 def test_a_dry_run_prints_the_whole_fit_and_sends_nothing(service, capsys):
-    model = QuantumKMeans(2, restarts=3, backend=IBMDevice(device="stub", dry_run=True))
+    model = QuantumKMeans(2, restarts=3, backend=IBMDevice(device=DEVICE, dry_run=True))
     with pytest.raises(DryRun):
         silent_trainer(max_epochs=5).fit(model, data())
     assert f"{6 * 2 * 3 * 5} circuits in      15 calls" in capsys.readouterr().err
-    assert not service.jobs
+    assert not service.submissions
 
 
 def test_the_estimate_counts_the_circuits_of_a_gradient(service):
-    model = DistanceClassifier(1, backend=IBMDevice(device="stub", shots=8))
+    model = DistanceClassifier(1, backend=IBMDevice(device=DEVICE, shots=8))
     silent_trainer(max_epochs=1).fit(model, data(2))
     estimate = model.cost(2, training=True)
-    assert service.jobs == [4, 24]
+    assert each(service, "circuits") == [4, 24]
     assert (estimate.problems, estimate.calls, estimate.seconds) == (28, 2, pytest.approx(model.meter.spent))
 
 
 def test_the_budget_stops_a_backward_pass(service):
-    model = DistanceClassifier(1, backend=IBMDevice(device="stub", shots=8, budget=3))
+    model = DistanceClassifier(1, backend=IBMDevice(device=DEVICE, shots=8, budget=3))
     with pytest.raises(BudgetExceeded, match=r"--model\.backend\.budget"):
         silent_trainer(max_epochs=1).fit(model, data(2))
-    assert service.jobs == [4]
+    assert each(service, "circuits") == [4]
 
 
 def test_a_stopped_fit_leaves_a_checkpoint_that_does_not_choose_the_device(service):
-    model = QuantumKMeans(2, restarts=4, backend=IBMDevice(device="stub", shots=8, budget=3))
+    model = QuantumKMeans(2, restarts=4, backend=IBMDevice(device=DEVICE, shots=8, budget=3))
     with pytest.raises(BudgetExceeded):
         silent_trainer(max_epochs=3).fit(model, data())
-    assert len(service.jobs) == 1
+    assert service.submissions == 1
     (path,) = Path().rglob("*.ckpt")
     assert Model.load_from_checkpoint(path).backend == Exact()
 
 
-def test_a_failed_submission_is_not_repeated_and_quotes_no_token(service, monkeypatch):
-    monkeypatch.setenv("QISKIT_IBM_TOKEN", "set-secret")
-    service.refusal = ConnectionError("saved-secret and set-secret were refused")
-    with pytest.raises(ServiceError, match="stub did not take the job") as caught:
-        IBMDevice(device="stub").probabilities(METHOD, SAMPLES, SAMPLES)
-    assert "secret" not in str(caught.value)
-    assert caught.value.__context__ is None
-    assert len(service.jobs) == 1
-
-
 def test_jobs_stay_within_ten_million_executions():
-    cost = IBMDevice(device="stub", shots=4000).cost(METHOD, 2, references=3, samples=2000, gradients=False)
+    cost = IBMDevice(device=DEVICE, shots=4000).cost(METHOD, 2, references=3, samples=2000, gradients=False)
     assert (cost.problems, cost.calls) == (6000, 3)
     rotations = METHODS["negative_rotations"]
-    assert [IBMDevice(device="stub", width=w).cost(rotations, 2, 3, 10, False).problems for w in (None, 2)] == [6, 15]
+    assert [IBMDevice(device=DEVICE, width=w).cost(rotations, 2, 3, 10, False).problems for w in (None, 2)] == [6, 15]

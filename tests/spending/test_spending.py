@@ -65,7 +65,7 @@ def test_retries_wait_ever_longer_and_end_without_the_token(monkeypatch):
     monkeypatch.setenv("DWAVE_API_TOKEN", "first-secret")
     monkeypatch.setattr(failures.time, "sleep", (pauses := []).append)
     with pytest.raises(ServiceError) as failure:
-        retrying(request, lambda error: Failure("Busy.", passing=True), 3, ["second-secret", None, ""])
+        retrying(request, lambda error: Failure("Busy.", transient=True), 3, ["second-secret", None, ""])
     assert str(failure.value) == "Busy. (tried 4 times; OSError: refused [token] and [token])"
     assert failure.value.__context__ is None
     assert pauses == [1, 2, 4]
@@ -90,12 +90,12 @@ def test_the_cache_outlives_its_object_and_takes_several_writers():
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda key: AnswerCache("answers").put({key: key[:4]}), keys[1:]))
     assert AnswerCache("answers").get(keys) == [None] + [key[:4] for key in keys[1:]]
-    assert sqlite3.connect(AnswerCache("answers").path).execute("PRAGMA user_version").fetchone() == (1,)
+    assert sqlite3.connect(AnswerCache("answers").path).execute("PRAGMA user_version").fetchone() == (2,)
 
 
 def test_a_damaged_cache_is_named_and_left_alone(tmp_path):
     cache = AnswerCache(tmp_path)
     cache.path.write_text("not a database" * 100)
-    with pytest.raises(QnbmfError, match=r"answers-v1\.sqlite.*Move it away"):
+    with pytest.raises(QnbmfError, match=r"answers-v2\.sqlite.*Move it away"):
         cache.get([])
     assert cache.path.read_text() == "not a database" * 100

@@ -1,30 +1,21 @@
-"""What annealers on a paid service share: calls in flight, retries, the budget and the cache."""
+"""The base of annealers on a paid service."""
 
 import dataclasses
 import functools
 import threading
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Self
 
-import numpy as np
-
-from qnbmf.annealers.answers import Answers, Reply
 from qnbmf.annealers.base import Annealer
+from qnbmf.annealers.service.answers import Answers, Order
+from qnbmf.annealers.service.reads import reads_of
 from qnbmf.errors import check_at_least
+from qnbmf.progress import activity
 from qnbmf.qubo import QuboBatch, Solution
-from qnbmf.spending import AnswerCache, Cost, Failure, Meter, ServiceError, retrying
-
-
-@dataclass(frozen=True)
-class Call:
-    """The rows and reads of one request, and what to do with its reply."""
-
-    batch: QuboBatch
-    reads: int
-    keep: Callable[[Reply], None]
+from qnbmf.spending import AnswerCache, Buyer, Call, Cost, Failure, Meter, NoCache, Reads, Recorder, ServiceError, Setup
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,14 +26,17 @@ class ServiceAnnealer(Annealer):
         budget: Seconds of device time that this process may buy from the service, over all its runs.
         dry_run: Whether to stop once the estimate is printed.
         cache: Where answers are kept: a folder, true for the user's cache folder, or false for nowhere.
+        record: Where every call is recorded: a file, true for beside the run, or false for nowhere. By default, true if
+            the calls are paid for.
         seed: Joins the model's seed. Runs share cached answers only if both seeds are the same.
         in_flight: The most calls under way at once.
-        retries: How often a call is sent again after a passing failure. Every try counts toward the budget.
+        retries: How often to try again after a transient failure. Every submission counts toward the budget.
     """
 
     budget: float = 10.0
     dry_run: bool = False
     cache: bool | str = True
+    record: bool | str | None = None
     seed: int = 0
     in_flight: int = 4
     retries: int = 3
@@ -56,6 +50,11 @@ class ServiceAnnealer(Annealer):
     def service(self) -> str | None:
         """The name of what is paid, or None if nothing is."""
 
+    @property
+    @abstractmethod
+    def setup(self) -> Setup:
+        """The settings and the device, for the record."""
+
     @abstractmethod
     def identity(self, batch: QuboBatch) -> Any:
         """Return, as plain data, the device and the settings that shape an answer."""
@@ -65,12 +64,24 @@ class ServiceAnnealer(Annealer):
         """Return the estimated device time of one call, or NaN."""
 
     @abstractmethod
-    def request(self, batch: QuboBatch, reads: int) -> Reply:
-        """Make one call. It runs in a thread."""
+    def request(self, order: Order, buyer: Buyer) -> Call:
+        """Make one call through `buyer`. It runs in a thread."""
 
     @abstractmethod
     def diagnose(self, error: Exception) -> Failure:
-        """Say what an exception from `request` means."""
+        """Say what an exception of the SDK means."""
+
+    def fetch(self, order: Order, buyer: Buyer) -> Call | None:
+        """Return the answer to an order of an earlier run, if the service has it. It may have held further rows."""
+        return None
+
+    def place(self, rank: int, keys: list[bytes]) -> list[Any]:
+        """Return what `decode` needs to find each QUBO of a call, as plain data. `keys` identify the QUBOs."""
+        return [None] * len(keys)
+
+    def decode(self, call: Call, placement: Any) -> Reads:
+        """Return the reads of one QUBO of a call."""
+        return reads_of(call)
 
     def tokens(self) -> list[Any]:
         """Return the secrets that no message may show."""
@@ -86,17 +97,17 @@ class ServiceAnnealer(Annealer):
 
     def prepare(self, batch: QuboBatch) -> QuboBatch:
         """Return `batch` with the starting codes that the device is given: by default, none."""
-        return QuboBatch(batch.gram, batch.correlation, batch.offset, None, batch.seed)
+        return QuboBatch(batch.gram, batch.correlation, batch.offset, None, batch.seed, batch.indices)
 
     @functools.cached_property
     def meter(self) -> Meter | None:
         """Holds the budget, and prints the estimate."""
         return Meter(self.service, "QUBOs", self.budget, self.dry_run) if self.service else None
 
-    @property
-    def _meter(self) -> Meter:
-        assert self.meter is not None
-        return self.meter
+    @functools.cached_property
+    def recorder(self) -> Recorder | None:
+        """Writes the record, if one is kept."""
+        return Recorder.of(self.meter is not None if self.record is None else self.record)
 
     def cost(self, rows: int, rank: int) -> Cost:
         """Return the estimate for a batch of `rows` QUBOs of which none is cached. Nothing is bought."""
@@ -105,54 +116,54 @@ class ServiceAnnealer(Annealer):
         calls = (Cost(0, 1, self.seconds(size, rank, reads)) * n for size, n in sizes for reads in self.rounds())
         return sum(calls, Cost(rows))
 
+    def cost_of(self, order: Order) -> Cost:
+        """Return the estimate for one call."""
+        return Cost(len(order.rows), 1, self.seconds(len(order.rows), order.batch.rank, order.reads))
+
     def solve(self, batch: QuboBatch) -> Solution:
-        batch, rounds = self.prepare(batch), self.rounds()
-        cache = AnswerCache(None if self.cache is True else self.cache) if self.cache else None
-        answers = Answers(batch, rounds, cache, (self.identity(batch), self.seed))
-        calls = [
-            Call(batch[np.array(rows)], reads, functools.partial(answers.keep, turn, rows))
-            for turn, reads in enumerate(rounds)
-            for rows in self._split(answers.missing(turn), batch.rank)
-        ]
-        if calls or self.dry_run:
-            cost = sum(map(self._cost_of, calls), Cost())
-            self._meter.expect(dataclasses.replace(cost, problems=len(answers.wanted)))
+        assert self.meter is not None
+        batch, rounds = self.prepare(batch.on_cpu()), self.rounds()
+        cache = AnswerCache(None if self.cache is True else self.cache) if self.cache else NoCache()
+        answers = Answers(batch, rounds, cache, (self.identity(batch), self.seed), self.decode)
+        buyer = Buyer(self.meter, cache, self.diagnose, self.retries, self.tokens())
+        if self.recorder and not self.dry_run:
+            answers.record_with(self.recorder, self.setup)
         try:
-            self.send(calls)
+            with activity(f"Waiting for {self.service}"):
+                for order in () if self.dry_run else answers.open_orders:
+                    if call := self.fetch(order, buyer):
+                        answers.keep(order, call)
+                orders = [
+                    answers.order(turn, rows, functools.partial(self.place, batch.rank))
+                    for turn in range(len(rounds))
+                    for rows in self._split(answers.missing(turn), batch.rank)
+                ]
+                if orders or self.dry_run:
+                    problems = len({row for order in orders for row in order.rows})
+                    self.meter.expect(dataclasses.replace(sum(map(self.cost_of, orders), Cost()), problems=problems))
+                self.send(orders, answers, buyer)
         except ServiceError as error:
-            kept = f" The answers so far are kept in {cache.path}, and will not be bought again." if cache else ""
-            raise ServiceError(f"{error}{kept}") from None
+            raise ServiceError(f"{error}{cache.assurance}") from None
         return answers.solution()
 
-    def send(self, calls: list[Call]) -> None:
-        """Make `calls`, several at once. After a failure or an interrupt none starts, and those under way are kept."""
+    def send(self, orders: list[Order], answers: Answers, buyer: Buyer) -> None:
+        """Send `orders`, several at once. After a failure or an interrupt none starts, and those under way are kept."""
         stop = threading.Event()
 
-        def unless_stopped(call: Call) -> None:
+        def unless_stopped(order: Order) -> None:
             try:
                 if not stop.is_set():
-                    self._make(call)
+                    answers.begin(order)
+                    answers.keep(order, self.request(order, buyer))
             except BaseException:
                 stop.set()
                 raise
 
         with ThreadPoolExecutor(self.in_flight) as pool:
             try:
-                list(pool.map(unless_stopped, calls))
+                list(pool.map(unless_stopped, orders))
             finally:
                 stop.set()
-
-    def _make(self, call: Call) -> None:
-        def attempt() -> Reply:
-            with self._meter.call(self._cost_of(call)) as charge:
-                reply = self.request(call.batch, call.reads)
-                charge.seconds = reply.access_seconds or charge.seconds
-            return reply
-
-        call.keep(retrying(attempt, self.diagnose, self.retries, self.tokens()))
-
-    def _cost_of(self, call: Call) -> Cost:
-        return Cost(len(call.batch), 1, self.seconds(len(call.batch), call.batch.rank, call.reads))
 
     def _split(self, rows: Sequence[int], rank: int) -> list[Sequence[int]]:
         room = self.room(max(1, len(rows)), rank)

@@ -1,0 +1,100 @@
+"""Building a sampler, and telling what it is made of."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import Any
+
+from qnbmf.annealers.leap.failures import diagnose
+from qnbmf.errors import InputError, require
+from qnbmf.spending import Setup, retrying
+from qnbmf.spending.calls import plain
+
+_PAID_MODULES = ("dwave.cloud.", "dwave.system.samplers.", "hybrid.", "braket.")
+
+
+def connect(sampler: Any, retries: int, **settings: Any) -> Any:
+    """Return `sampler`, or an instance if it is a class's path or a config's `class_path` with `init_args`.
+
+    Only dimod samplers are ever built, and that buys nothing.
+    """
+    if _is_spec(sampler):
+        given = {**sampler.get("init_args", {}), **sampler.get("dict_kwargs", {})}
+        settings |= {name: connect(value, retries) if _is_spec(value) else value for name, value in given.items()}
+        sampler = sampler["class_path"]
+    if not isinstance(sampler, str):
+        if not hasattr(sampler, "sample") or isinstance(sampler, type):
+            raise InputError(
+                f"sampler must be a dimod sampler or the path of its class, not a {type(sampler).__name__}."
+            )
+        return sampler
+    dimod, config = require("dimod", "dwave"), require("dwave.cloud.config", "dwave")
+    try:
+        kind = pkgutil.resolve_name(sampler)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"The sampler {sampler} was not found ({error}). Install it, or correct the path.") from error
+    if not (isinstance(kind, type) and issubclass(kind, dimod.Sampler)):
+        raise InputError(f"{sampler} is not a class of dimod samplers, as dwave.samplers.TabuSampler is.")
+    secrets = retrying(lambda: [config.load_config().get("token")], diagnose, 0) if _is_paid_class(kind) else []
+    return retrying(lambda: kind(**settings), diagnose, retries, secrets)
+
+
+def _is_spec(value: Any) -> bool:
+    return isinstance(value, Mapping) and "class_path" in value
+
+
+def layers(sampler: Any) -> list[Any]:
+    """Return a sampler, and then the samplers inside it."""
+    found = [sampler]
+    for layer in found:
+        for held in (*getattr(layer, "children", ()), *getattr(layer, "__dict__", {}).values()):
+            if hasattr(held, "sample") and hasattr(held, "parameters") and not any(held is one for one in found):
+                found.append(held)
+    return found
+
+
+def is_paid(sampler: Any) -> bool:
+    """Whether a sampler, or one inside it, is known to call a paid service."""
+    held = (value for layer in layers(sampler) for value in (layer, *getattr(layer, "__dict__", {}).values()))
+    return any(_is_paid_class(type(value)) for value in held)
+
+
+def _is_paid_class(kind: type) -> bool:
+    return any(base.__module__.startswith(_PAID_MODULES) for base in kind.__mro__)
+
+
+def is_mock(sampler: Any) -> bool:
+    """Whether a sampler is or holds D-Wave's mock of a QPU, whose timings are made up."""
+    return any(kind.__name__ == "MockDWaveSampler" for layer in layers(sampler) for kind in type(layer).__mro__)
+
+
+def connected(sampler: Any) -> list[Any]:
+    """Return those layers of a sampler that talk to Leap themselves."""
+    return [layer for layer in layers(sampler) if hasattr(getattr(layer, "client", None), "config")]
+
+
+def tokens(sampler: Any) -> list[Any]:
+    """Return the tokens that a sampler holds."""
+    return [layer.client.config.token for layer in connected(sampler)]
+
+
+def identity(sampler: Any) -> Any:
+    """Return what tells this sampler's answers from another's: its classes, solvers and endpoints."""
+    solvers = [str(getattr(getattr(layer, "solver", None), "identity", "")) for layer in layers(sampler)]
+    classes = [f"{type(layer).__module__}.{type(layer).__qualname__}" for layer in layers(sampler)]
+    return classes, solvers, [layer.client.config.endpoint for layer in connected(sampler)]
+
+
+def setup_of(annealer: Any, sampler: Any) -> Setup:
+    """Describe an annealer, with the solver behind its sampler, for the record."""
+    device = (connected(sampler) or layers(sampler))[-1]
+    solver = str(device.solver.identity) if connected(sampler) else type(device).__name__
+    published = {name: value for name, value in device.properties.items() if name not in ("qubits", "couplers")}
+    return Setup.of(
+        annealer,
+        tokens(sampler),
+        solver=solver,
+        mock=is_mock(sampler),
+        properties=plain(published | {"samplers": identity(sampler)[0]}, tokens(sampler)),
+        qubits=plain(getattr(device, "nodelist", [])),
+        couplers=plain(getattr(device, "edgelist", [])),
+    )

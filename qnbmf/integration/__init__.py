@@ -1,0 +1,1 @@
+"""What the models need of Lightning's Trainer: its batches, its settings, checkpoints, and estimates of paid work."""

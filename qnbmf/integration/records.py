@@ -1,0 +1,100 @@
+"""The callback that keeps a run's record beside it, and ties each call to its stage and epoch."""
+
+import contextlib
+import itertools
+import sys
+from pathlib import Path
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+
+from qnbmf.spending import Recorder
+from qnbmf.spending.recorder import RUN_FILE
+
+
+def recorder_of(model: LightningModule) -> Recorder | None:
+    """Return the recorder of a model's annealer or backend, if that keeps a record."""
+    return getattr(getattr(model, "annealer", None) or getattr(model, "backend", None), "recorder", None)
+
+
+class RecordCalls(Callback):
+    """A model that keeps a record adds this to any Trainer. Give one instance to several Trainers to share a record.
+
+    Another run's file is left alone: this one is then numbered, as in `record-v1.sqlite`. The record of a resumed fit
+    begins with that of the fit that it goes on from.
+
+    Args:
+        folder: Where to write. By default, the logger's folder for this run.
+    """
+
+    def __init__(self, folder: str | Path | None = None) -> None:
+        self.folder = folder
+        self.path: Path | None = None  # Set once a stage has begun.
+        self._earlier: Path | None = None
+
+    def on_save_checkpoint(self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if self.path:
+            checkpoint["record"] = str(self.path)
+
+    def on_load_checkpoint(self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]) -> None:
+        if trainer.state.fn == "fit" and "record" in checkpoint:
+            named = Path(checkpoint["record"])
+            moved = Path(trainer.ckpt_path or ".").resolve().parent.parent / named.name  # Along with its run.
+            self._earlier = named if named.is_file() or not moved.is_file() else moved
+
+    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._enter(trainer, model, "train")
+
+    def on_train_epoch_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._enter(trainer, model, "train")
+
+    def on_validation_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._enter(trainer, model, "val")
+
+    def on_validation_end(self, trainer: Trainer, model: LightningModule) -> None:
+        self._enter(trainer, model, "train")
+
+    def on_test_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._enter(trainer, model, "test")
+
+    def on_predict_start(self, trainer: Trainer, model: LightningModule) -> None:
+        self._enter(trainer, model, "predict")
+
+    def teardown(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
+        if recorder := recorder_of(model):
+            recorder.beside_run, recorder.stage, recorder.epoch = None, "", None
+
+    def on_exception(self, trainer: Trainer, model: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, model, "")
+
+    def _enter(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
+        if not (recorder := recorder_of(model)):
+            return
+        recorder.stage, recorder.epoch = stage, trainer.current_epoch if trainer.state.fn == "fit" else None
+        if self.path is None and not recorder.chosen:
+            folder = Path(self.folder or trainer.log_dir or ".").resolve()
+            self.path = trainer.strategy.broadcast(self._begin(folder, trainer) if trainer.is_global_zero else None)
+        recorder.beside_run = self.path
+
+    def _begin(self, folder: Path, trainer: Trainer) -> Path:
+        earlier = self._earlier
+        if earlier and earlier.parent == folder and earlier.is_file():
+            return earlier
+        recorder = Recorder(_claimed(folder))
+        recorder.check()
+        if earlier and earlier.is_file():
+            recorder.continue_from(earlier, trainer.current_epoch)
+        elif earlier:
+            print(f"{earlier} is gone, so {recorder.path} lacks the calls before this epoch.", file=sys.stderr)
+        return recorder.path
+
+
+def _claimed(folder: Path) -> Path:
+    """Create the first of a record's names that is free in `folder`."""
+    folder.mkdir(parents=True, exist_ok=True)
+    first = folder / RUN_FILE
+    for path in itertools.chain([first], (first.with_stem(f"{first.stem}-v{n}") for n in itertools.count(1))):
+        with contextlib.suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            break
+    return path

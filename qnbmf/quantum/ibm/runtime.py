@@ -1,0 +1,108 @@
+"""IBM's service: connecting, its jobs, and what its exceptions mean."""
+
+import functools
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from qnbmf.errors import require
+from qnbmf.spending import Call, Failure, Jobs, diagnose_status, retrying
+from qnbmf.spending.calls import plain
+
+RETRIES = 3
+_LONGEST_JOB = 10_800
+_ACCOUNT = "Check its name, and the account in QISKIT_IBM_TOKEN or from QiskitRuntimeService.save_account."
+
+
+@functools.cache
+def connection(device: str) -> Any:
+    """Return the SDK's backend. It holds the token, so it is kept here, where no copy of a model takes it along."""
+
+    def connect() -> Any:
+        service = require("qiskit_ibm_runtime", "qiskit").QiskitRuntimeService()
+        backend = service.backend(device)
+        _ = backend.target  # It is downloaded on first use.
+        for client in service._get_api_clients().values():
+            _stop_resending(client._session)
+        return backend
+
+    def failure(error: Exception) -> Failure:
+        return Failure(f"{device} could not be opened. {_ACCOUNT}", diagnose(error).transient)
+
+    return retrying(connect, failure, RETRIES, tokens())
+
+
+def _stop_resending(session: Any) -> None:
+    """After a 5xx the SDK sends a submission again, and so buys it again. It has no public setting for that."""
+    from urllib3.util import Retry  # Unlike the SDK's subclass, this repeats no POST that may have arrived.
+
+    for adapter in session.adapters.values():
+        theirs = adapter.max_retries
+        adapter.max_retries = Retry(
+            theirs.total, theirs.connect, backoff_factor=theirs.backoff_factor, status_forcelist=theirs.status_forcelist
+        )
+
+
+def tokens() -> list[Any]:
+    """Return the tokens of the saved accounts."""
+    accounts = require("qiskit_ibm_runtime", "qiskit").QiskitRuntimeService.saved_accounts()
+    return [account.get("token") for account in accounts.values()]
+
+
+def diagnose(error: Exception) -> Failure:
+    """Say what an exception of IBM's SDK means."""
+    kinds = {kind.__name__ for kind in type(error).__mro__}
+    if kinds & {"RuntimeJobFailureError", "RuntimeInvalidStateError", "RuntimeJobNotFound"}:
+        return Failure("The job failed at IBM, was cancelled, or is not known there.", lost=True)
+    if "IBMNotAuthorizedError" in kinds:
+        return Failure("IBM refused the account's token.", refused=True)
+    # The SDK wraps the error that has the status. It gives −1 where the line failed, or its own retries ran out.
+    status = getattr(error, "status_code", None) or getattr(error.__context__, "status_code", None)
+    if status == -1 or isinstance(error, OSError):
+        return Failure("The connection to IBM failed.", transient=True)
+    return diagnose_status("IBM", status) or Failure("The call to IBM failed.", refused=status in range(400, 500))
+
+
+@dataclass(frozen=True)
+class IBMJobs(Jobs):
+    """The jobs on one device. An answer is a `Call` whose array "shots" is that of the job's `BitArray`."""
+
+    device: str
+
+    def submit(self, pub: Any, shots: int, seconds: float, label: str) -> tuple[str, Callable[[], Call]]:
+        """Send a job that IBM itself ends after `seconds`. Return its ID, and a function that waits for the answer."""
+        options = {"max_execution_time": math.ceil(min(seconds, _LONGEST_JOB)), "environment": {"job_tags": [label]}}
+        sampler = require("qiskit_ibm_runtime", "qiskit").SamplerV2(connection(self.device), options=options)
+        job = sampler.run([pub], shots=shots)
+        return job.job_id(), functools.partial(_wait, job)
+
+    def find(self, label: str) -> str | None:
+        listed = connection(self.device).service.jobs(job_tags=[label], descending=False)
+        jobs = [job for job in listed if label in (job.tags or ())]
+        for duplicate in jobs[1:]:  # A proxy may have repeated the request.
+            _cancel_if_queued(duplicate)
+        return jobs[0].job_id() if jobs else None
+
+    def collect(self, job: str) -> Call:
+        return _wait(connection(self.device).service.job(job))
+
+    def seconds(self, answer: Call) -> float:
+        return answer.access_seconds
+
+
+def _wait(job: Any) -> Call:
+    try:
+        shots = job.result()[0].data.meas.array
+    except KeyboardInterrupt:
+        retrying(functools.partial(_cancel_if_queued, job), diagnose, 0, tokens())
+        raise
+    usage = job.usage() or 0.0  # It reads 0 until IBM has worked it out.
+    timing = plain(job.metrics())
+    return Call(shots.shape[1], len(shots), {"shots": shots}, job.job_id(), timing=timing, access_seconds=usage)
+
+
+def _cancel_if_queued(job: Any) -> None:
+    """A job that has begun is paid for, so it is left for a later run to fetch."""
+    if job.status() in ("INITIALIZING", "QUEUED"):
+        job.cancel()

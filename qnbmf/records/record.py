@@ -1,0 +1,209 @@
+"""A record as data frames and dimod's objects. `qnbmf.spending.recorder` defines the file."""
+
+import json
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from qnbmf.annealers.bqm import to_bqm
+from qnbmf.errors import InputError, require
+from qnbmf.qubo import Codes, Floats, QuboBatch
+from qnbmf.spending import Reads, Setup
+from qnbmf.spending.calls import read_npz
+from qnbmf.spending.recorder import RUN_FILE, open_record
+
+_ORIGIN = ["annealer", "stage", "epoch", "sample", "row"]
+_DETAILS = ["job", "time", "problems", "reads", "access_seconds", "anneal_seconds", "parameters", "timing"]
+
+
+class Record:
+    """What a record holds at the moment it is opened.
+
+    Args:
+        path: Its file, or the folder of its run.
+
+    Attributes:
+        annealers: Each `Setup` by name: its class, and a number if the record has several of that class.
+        calls: A row for each call, by its ID.
+        problems: A row for each QUBO, by its ID.
+    """
+
+    def __init__(self, path: str | Path) -> None:
+        self.path = Path(path) / RUN_FILE if Path(path).is_dir() else Path(path)
+        if not self.path.is_file():
+            raise InputError(f"There is no record at {self.path}. A run keeps one once it calls a paid service.")
+        with open_record(self.path, write=False) as database:
+            setups = dict(database.execute("SELECT * FROM setups ORDER BY rowid"))
+            self._grams = dict(database.execute("SELECT * FROM grams"))
+            problems = database.execute("SELECT * FROM problems ORDER BY rowid").fetchall()
+            calls = database.execute(
+                "SELECT id, setup, stage, epoch, cached, details FROM calls ORDER BY rowid"
+            ).fetchall()
+            reads = database.execute("SELECT * FROM reads ORDER BY rowid").fetchall()
+        self.annealers, names = _named({key: Setup.from_compressed(data) for key, data in setups.items()})
+        self.calls = _frame(
+            [
+                (key, names[setup], stage, epoch, bool(cached), *map(json.loads(details).get, _DETAILS))
+                for key, setup, stage, epoch, cached, details in calls
+            ],
+            ["call", "annealer", "stage", "epoch", "cached", *_DETAILS],
+        )
+        self._terms = {row[0]: row[6:] for row in problems}
+        self._reads: defaultdict[str, dict[str, Reads]] = defaultdict(dict)
+        for problem, call, *stored in reads:
+            self._reads[problem][call] = _unpacked(len(self._terms[problem][1]) // 8, *stored)
+        runs = dict(self.calls.reads.items())
+        self.problems = _frame(
+            [(key, names[setup], *row[:4], *self._effort(key, runs)) for key, setup, *row in problems],
+            ["problem", *_ORIGIN, "reads", "anneal_seconds"],
+        )
+
+    @cached_property
+    def reads(self) -> pd.DataFrame:
+        """A row for each read of each QUBO. Equal reads of one call may share a row, as `occurrences` says."""
+        columns = defaultdict(list)
+        for problem in self.problems.index:
+            for call, reads in self._reads[problem].items():
+                count = len(reads.codes)
+                columns["problem"] += [problem] * count
+                columns["call"] += [call] * count
+                columns["energy"] += self._energies(problem, reads.codes).tolist()
+                columns["occurrences"] += reads.occurrences.tolist()
+                columns["chain_breaks"] += (
+                    [math.nan] * count if reads.chain_breaks is None else list(reads.chain_breaks)
+                )
+                columns["code"] += _digits(reads.codes)
+                columns["broken"] += [None] * count if reads.broken is None else _digits(reads.broken)
+        values = ["energy", "occurrences", "chain_breaks", "code", "broken"]
+        frame = pd.DataFrame(columns, columns=["problem", "call", *values]).join(self.problems[_ORIGIN], on="problem")
+        return frame[["problem", "call", *_ORIGIN, *values]]
+
+    def qubos(self, problems: Sequence[str]) -> QuboBatch:
+        """Return QUBOs of one rank by their IDs, with the codes that the annealer started from if each had one."""
+        grams, correlations, offsets, starts = zip(*(self._terms[problem] for problem in problems), strict=True)
+        correlation = np.stack([_floats(row) for row in correlations])
+        rank = correlation.shape[1]
+        matrices = [
+            _floats(self._grams[gram]).reshape(rank, rank) for gram in (grams[:1] if len(set(grams)) == 1 else grams)
+        ]
+        start = None if None in starts else _bits(b"".join(starts), rank)
+        return QuboBatch(matrices[0] if len(matrices) == 1 else np.stack(matrices), correlation, offsets, start)
+
+    def batches(self) -> list[list[str]]:
+        """Return the IDs of the QUBOs that have reads, in groups that share a Gram matrix."""
+        groups = defaultdict(list)
+        for problem in self.problems.index[self.problems.reads > 0]:
+            groups[self._terms[problem][0]].append(problem)
+        return list(groups.values())
+
+    def bqm(self, problem: str) -> Any:
+        """Return one QUBO as a `dimod.BinaryQuadraticModel`."""
+        return to_bqm(self.qubos([problem]), 0)
+
+    def sampleset(self, problem: str) -> Any:
+        """Return all reads of one QUBO as a `dimod.SampleSet`, with the energies of its `bqm`.
+
+        Its `info["calls"]` gives for each call the `embedding`, and the qubits that were `flipped`.
+        """
+        calls, bqm = self._reads[problem], self.bqm(problem)
+        if not calls:
+            raise InputError(f"The record has no reads of the QUBO {problem}.")
+        vectors = {"num_occurrences": np.concatenate([reads.occurrences for reads in calls.values()])}
+        if breaks := [reads.chain_breaks for reads in calls.values() if reads.chain_breaks is not None]:
+            vectors["chain_break_fraction"] = np.concatenate(breaks)
+        placed = {
+            call: {"embedding": dict(enumerate(reads.embedding or ())), "flipped": reads.flipped or []}
+            for call, reads in calls.items()
+        }
+        codes = np.concatenate([reads.codes for reads in calls.values()]).astype(np.int8)
+        samples = codes, range(codes.shape[1])
+        return require("dimod", "dwave").SampleSet.from_samples_bqm(samples, bqm, info={"calls": placed}, **vectors)
+
+    def raw_sampleset(self, call: str) -> Any:
+        """Return a call's answer as the sampler gave it, as a `dimod.SampleSet`. A QPU's has a spin for each qubit."""
+        arrays, details = self.arrays(call), self.calls.loc[call]
+        if "samples" not in arrays:
+            raise InputError(f"The call {call} went to no sampler. See `reads` or `arrays`.")
+        bits = _bits(arrays["samples"].tobytes(), len(arrays["variables"])).astype(np.int8)
+        return require("dimod", "dwave").SampleSet.from_samples(
+            (2 * bits - 1 if arrays["spin"] else bits, arrays["variables"].tolist()),
+            "SPIN" if arrays["spin"] else "BINARY",
+            arrays["energies"],
+            info={"problem_id": details.job, "timing": details.timing},
+            num_occurrences=arrays["occurrences"],
+        )
+
+    def arrays(self, call: str) -> dict[str, NDArray[Any]]:
+        """Return a call's answer as it is stored. An IBM job has its circuits' `values`, and their `shots`."""
+        with open_record(self.path, write=False) as database:
+            found = database.execute("SELECT arrays FROM calls WHERE id = ?", (call,)).fetchone()
+        if found is None:
+            raise KeyError(call)
+        return read_npz(found[0])
+
+    def _effort(self, problem: str, runs: dict[str, int]) -> tuple[int, float]:
+        calls = self._reads[problem]
+        return sum(runs[call] for call in calls), sum(reads.seconds for reads in calls.values())
+
+    def _energies(self, problem: str, codes: Codes) -> Floats:
+        gram, correlation, offset, _ = self._terms[problem]
+        h, rank = codes.astype(np.float64), codes.shape[1]
+        return ((h @ _floats(self._grams[gram]).reshape(rank, rank) - 2 * _floats(correlation)) * h).sum(
+            axis=1
+        ) + offset
+
+
+def _named(setups: dict[str, Setup]) -> tuple[dict[str, Setup], dict[str, str]]:
+    """Return the setups by name, and the name of each key."""
+    counts, seen, names = Counter(setup.name for setup in setups.values()), Counter[str](), {}
+    for key, setup in setups.items():
+        seen[setup.name] += 1
+        number = f" {seen[setup.name]}" if counts[setup.name] > 1 else ""
+        names[key] = setup.name + number + (" (mock)" if setup.mock else "")
+    return {names[key]: setup for key, setup in setups.items()}, names
+
+
+def _frame(rows: list[tuple[Any, ...]], columns: list[str]) -> pd.DataFrame:
+    frame = pd.DataFrame(rows, columns=columns).set_index(columns[0])
+    return frame.astype({name: "Int64" for name in ("epoch", "sample") if name in frame})
+
+
+def _unpacked(
+    rank: int,
+    seconds: float,
+    codes: bytes,
+    occurrences: bytes,
+    chain_breaks: bytes | None,
+    broken: bytes | None,
+    embedding: str | None,
+    flipped: str | None,
+) -> Reads:
+    return Reads(
+        _bits(codes, rank),
+        np.frombuffer(occurrences, "<i8"),
+        seconds,
+        None if chain_breaks is None else _floats(chain_breaks),
+        None if broken is None else _bits(broken, rank).astype(bool),
+        None if embedding is None else json.loads(embedding),
+        None if flipped is None else json.loads(flipped),
+    )
+
+
+def _floats(data: bytes) -> Floats:
+    return np.frombuffer(data, "<f8")
+
+
+def _bits(data: bytes, width: int) -> Codes:
+    return np.unpackbits(np.frombuffer(data, np.uint8).reshape(-1, -(-width // 8)), axis=1, count=width)
+
+
+def _digits(bits: NDArray[Any]) -> list[str]:
+    """Return each row as text, such as "0110"."""
+    return [row.tobytes().decode("ascii") for row in bits.astype(np.uint8) + np.uint8(ord("0"))]

@@ -1,0 +1,82 @@
+"""Whatever befalls a call to D-Wave, no job is bought twice."""
+
+import numpy as np
+import pytest
+from dwave.preprocessing import SpinReversalTransformComposite
+from dwave.system import EmbeddingComposite, LazyFixedEmbeddingComposite
+
+from qnbmf.annealers import DimodAnnealer, DWaveAnnealer
+from qnbmf.spending import ServiceError, forget_spending
+from qnbmf.testing import awkward_batch, brute_force
+from tests.annealers.loopback import TOKEN
+
+SETTINGS = {"reads": 20, "in_flight": 1, "timeout": 0.3, "retries": 1}
+ANNEALERS = {
+    "packed": lambda qpu, **more: DWaveAnnealer(qpu, **SETTINGS | more),
+    "transforms": lambda qpu, **more: DWaveAnnealer(qpu, spin_reversal_transforms=2, **SETTINGS | more),
+    "composite": lambda qpu, **more: DWaveAnnealer(SpinReversalTransformComposite(qpu), **SETTINGS | more),
+    "labelled": lambda qpu, **more: DWaveAnnealer(qpu, parameters={"label": "mine"}, **SETTINGS | more),
+    "embedding": lambda qpu, **more: DimodAnnealer(EmbeddingComposite(qpu), **SETTINGS | more),
+    "nested": lambda qpu, **more: DimodAnnealer(
+        SpinReversalTransformComposite(LazyFixedEmbeddingComposite(qpu)),
+        parameters={"num_spin_reversal_transforms": 2},
+        **SETTINGS | more,
+    ),
+}
+each_annealer = pytest.mark.parametrize("make", ANNEALERS.values(), ids=ANNEALERS)
+
+
+@each_annealer
+@pytest.mark.parametrize("fault", ["lost", "stuck", "blackout"])
+def test_a_rerun_fetches_the_job_that_an_outage_left_behind(leap, make, fault):
+    batch = awkward_batch("plain", rank=4, rows=2)
+    make(leap.sampler(), cache=False)(batch)
+    jobs = len(leap.solved)
+    leap.solved, leap.faults = [], [None] * (jobs - 1) + [fault]
+    with pytest.raises(ServiceError, match="will not be bought again") as failure:
+        make(leap.sampler())(batch)
+    assert TOKEN not in str(failure.value)
+    leap.recover()
+    forget_spending()
+    solution = make(leap.sampler(), budget=0)(batch)
+    np.testing.assert_allclose(solution.energies, brute_force(batch))
+    assert len(leap.solved) == jobs
+
+
+@each_annealer
+@pytest.mark.parametrize("fault", ["unconfirmed", lambda: None], ids=["504", "hung up"])
+def test_a_job_that_ran_without_a_reply_is_found_by_its_label(leap, make, fault):
+    batch = awkward_batch("plain", rank=4, rows=1)
+    make(leap.sampler(), cache=False)(batch)
+    jobs, leap.faults = len(leap.solved), [fault]
+    np.testing.assert_allclose(make(leap.sampler(), cache=False)(batch).energies, brute_force(batch))
+    assert len(leap.solved) == 2 * jobs
+
+
+def test_a_rerun_with_other_batches_finds_each_qubo_in_the_job(leap):
+    batch, leap.faults = awkward_batch("plain", rows=3), ["blackout"]
+    with pytest.raises(ServiceError):
+        ANNEALERS["composite"](leap.sampler())(batch)
+    leap.recover()
+    for rows in ([2], [1, 0]):
+        part = batch[np.array(rows)]
+        np.testing.assert_allclose(ANNEALERS["composite"](leap.sampler())(part).energies, brute_force(part))
+    assert len(leap.solved) == 1
+
+
+@pytest.mark.parametrize("fault", ["lost", "blackout"])
+def test_a_job_that_the_service_has_forgotten_is_bought_anew(leap, fault):
+    batch, leap.faults = awkward_batch("plain"), [fault]
+    with pytest.raises(ServiceError):
+        ANNEALERS["packed"](leap.sampler())(batch)
+    leap.recover()
+    leap.jobs.clear()
+    np.testing.assert_allclose(ANNEALERS["packed"](leap.sampler())(batch).energies, brute_force(batch))
+    assert len(leap.solved) == 2
+
+
+def test_composites_are_left_as_they_were(leap):
+    sampler = EmbeddingComposite(transforms := SpinReversalTransformComposite(qpu := leap.sampler()))
+    before = sampler.find_embedding, transforms.rng, None
+    DimodAnnealer(sampler)(awkward_batch("plain", rows=2))
+    assert (sampler.find_embedding, transforms.rng, vars(qpu).get("sample")) == before
