@@ -40,7 +40,7 @@ def overhead(batch: QuboBatch, size: int) -> None:
         chip.calls, chip.seconds, began = 0, 0.0, time.perf_counter()
         solve()
         milliseconds = 1000 * (time.perf_counter() - began - chip.seconds) / rows
-        print(f"{name:<38}{rows:>6}{chip.calls:>7}{milliseconds:>13.2f}", flush=True)
+        print(f"{name:<46}{rows:>6}{chip.calls:>7}{milliseconds:>13.2f}", flush=True)
 
     def loop(composite, rows):
         return [composite.sample(bqm, num_reads=READS).first for bqm in to_bqms(batch[:rows])]
@@ -54,11 +54,14 @@ def overhead(batch: QuboBatch, size: int) -> None:
                 answer.first  # noqa: B018
 
     with tempfile.TemporaryDirectory() as cache:
-        annealer, began = DWaveAnnealer(chip, reads=READS, cache=cache, in_flight=1), time.perf_counter()
+        annealer, began = (
+            DWaveAnnealer(chip, reads=READS, cache=cache, record=f"{cache}/record.sqlite", in_flight=1),
+            time.perf_counter(),
+        )
         cliques = annealer.chip.cliques(batch.rank, len(batch))
         print(f"{len(cliques)} cliques of {batch.rank} variables, found once in {time.perf_counter() - began:.2f} s")
-        print(f"{'':<38}{'QUBOs':>6}{'calls':>7}{'ms per QUBO':>13}")
-        measure("DWaveAnnealer, writing its cache", len(batch), lambda: annealer(batch))
+        print(f"{'':<46}{'QUBOs':>6}{'calls':>7}{'ms per QUBO':>13}")
+        measure("DWaveAnnealer, writing its cache and record", len(batch), lambda: annealer(batch))
     chains = [{i: np.array(one.qubits)[one.owners == i].tolist() for i in range(batch.rank)} for one in cliques]
     parallel = ParallelEmbeddingComposite(chip, embeddings=chains, one_to_iterable=True)
     fixed, rows = FixedEmbeddingComposite(chip, chains[0]), min(len(batch), 60)
@@ -74,7 +77,7 @@ def chain_strengths(batch: QuboBatch, optimum: np.ndarray, size: int, sweeps: in
     chip = MockDWaveSampler(topology_type="pegasus", topology_shape=[size], **inside)
     print(f"{'chain strength':<16}{'broken chains':>14}{'energy / optimum':>18}")
     for strength in (1, 1.414, 2, 3):
-        solution = DWaveAnnealer(chip, reads=READS, chain_strength=strength, cache=False)(batch)
+        solution = DWaveAnnealer(chip, reads=READS, chain_strength=strength, cache=False, record=False)(batch)
         print(f"{strength:<16}{solution.means['chain_breaks']:>14.1%}{solution.energies.sum() / optimum.sum():>18.3f}")
 
 

@@ -133,7 +133,10 @@ class Recorded(Wrapper):
 
     def solve(self, batch: QuboBatch) -> Solution:
         seeds = [batch.seed, *(derive_seed(batch.seed, read) for read in range(1, self.reads))]
-        runs = [self.annealer(QuboBatch(*batch.tensors, batch.start, seed, batch.indices)) for seed in seeds]
+        runs = [
+            self.annealer(QuboBatch(batch.gram, batch.correlation, batch.offset, batch.start, seed, batch.indices))
+            for seed in seeds
+        ]
         codes = np.stack([batch.as_codes(run.codes) for run in runs], axis=1)
         totals = {name: sum(run.totals.get(name, 0) for run in runs) for name in runs[0].totals}
         if self.recorder:

@@ -30,12 +30,12 @@ def analysis_figure(
         _distribution(chains, own_reads.chain_breaks, colour, own_reads.occurrences)
         _times(time, epochs.epoch.to_numpy(float) if has_epochs else np.full(len(epochs), number), epochs, colour)
     success.set(
-        title="Success probability", xlabel="fraction of reads at the optimum", ylabel="fraction of QUBOs, at most"
+        title="Success probability", xlabel="fraction of reads at the optimum", ylabel="cumulative fraction of QUBOs"
     )
-    gap.set(title="Gap", xlabel="energy above the optimum", ylabel="fraction of reads, at most")
-    chains.set(title="Chain breaks", xlabel="fraction of a read's chains", ylabel="fraction of reads, at most")
-    made_up = "\nA mock's timings are made up" if any(setup.mock for setup in annealers.values()) else ""
-    time.set(title=f"Time to solution at 99%: median and 95% interval{made_up}", ylabel="seconds of annealing")
+    gap.set(title="Gap", xlabel="energy above the optimum", ylabel="cumulative fraction of reads")
+    chains.set(title="Chain breaks", xlabel="fraction of a read's chains", ylabel="cumulative fraction of reads")
+    made_up = "\n(a mock's timings are made up)" if any(setup.mock for setup in annealers.values()) else ""
+    time.set(title=f"Time to solution at 99%{made_up}", ylabel="seconds: median, 95% interval")
     time.set(xlabel="epoch" if has_epochs else "annealer", yscale="log")
     time.locator_params(axis="x", integer=True, min_n_ticks=1)
     if not has_epochs:
@@ -59,6 +59,7 @@ def _distribution(axes: Axes, values: pd.Series, colour: str, weights: pd.Series
     if (known := values.notna()).any():
         axes.ecdf(values[known].to_numpy(), None if weights is None else weights[known].to_numpy(), color=colour)
     axes.set_ylim(0, 1.02)
+    axes.locator_params(axis="x", nbins=5)
 
 
 def _times(axes: Axes, x: np.ndarray, summary: pd.DataFrame, colour: str) -> None:

@@ -68,7 +68,7 @@ class Record:
     @cached_property
     def reads(self) -> pd.DataFrame:
         """A row for each read of each QUBO. Equal reads of one call may share a row, as `occurrences` says."""
-        columns = defaultdict(list)
+        columns: defaultdict[str, list[Any]] = defaultdict(list)
         for problem in self.problems.index:
             for call, reads in self._reads[problem].items():
                 count = len(reads.codes)

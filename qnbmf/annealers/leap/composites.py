@@ -25,7 +25,8 @@ def intercepting(
 
     The embeddings' seed is the same for all calls, since a composite may keep its first embedding for the rest.
     """
-    dimod, minorminer = require("dimod", "dwave"), require("minorminer", "dwave")
+    dimod, search = require("dimod", "dwave"), require("minorminer", "dwave").find_embedding
+    seeded = functools.partial(search, random_seed=embedding_seed)
 
     def deferred(layer: Any) -> Callable[..., Any]:
         def sample(bqm: Any, **parameters: Any) -> Any:
@@ -40,8 +41,7 @@ def intercepting(
         for layer in layers(sampler):
             if isinstance(getattr(layer, "rng", None), np.random.Generator):  # As for spin-reversal transforms.
                 stack.enter_context(_overriding(layer, "rng", np.random.default_rng(call_seed)))
-            if getattr(layer, "find_embedding", None) is minorminer.find_embedding:
-                seeded = functools.partial(minorminer.find_embedding, random_seed=embedding_seed)
+            if getattr(layer, "find_embedding", None) is search:
                 stack.enter_context(_overriding(layer, "find_embedding", seeded))
         yield
 

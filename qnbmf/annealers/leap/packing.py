@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from qnbmf.annealers.leap.cliques import Clique
 from qnbmf.errors import require
@@ -43,6 +43,6 @@ def pack(
     return bqm, dict(zip(qubits, spins, strict=False))
 
 
-def signs_of(qubits: Any, flipped: list[int]) -> NDArray[np.int64]:
+def signs_of(qubits: ArrayLike, flipped: ArrayLike) -> NDArray[np.int64]:
     """Return −1 for each of the `qubits` that is `flipped`, and 1 for the rest."""
     return np.where(np.isin(qubits, flipped), -1, 1)

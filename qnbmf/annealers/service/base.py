@@ -122,7 +122,7 @@ class ServiceAnnealer(Annealer):
 
     def solve(self, batch: QuboBatch) -> Solution:
         assert self.meter is not None
-        batch, rounds = self.prepare(batch.on_cpu()), self.rounds()
+        batch, rounds = self.prepare(batch), self.rounds()
         cache = AnswerCache(None if self.cache is True else self.cache) if self.cache else NoCache()
         answers = Answers(batch, rounds, cache, (self.identity(batch), self.seed), self.decode)
         buyer = Buyer(self.meter, cache, self.diagnose, self.retries, self.tokens())
