@@ -12,6 +12,8 @@ if TYPE_CHECKING:
 
 _ONE: dict[str, Any] = {"metavar": "COLUMN"}
 _MANY = _ONE | {"nargs": "+", "action": "extend"}
+_COUNT = {"type": int, "metavar": "N"}
+_FILE = {"metavar": "FILE"}
 _SWITCH = {"action": argparse.BooleanOptionalAction}
 
 # For each kind of data: each argument of its datamodule, with its option, its help and how it is parsed.
@@ -30,14 +32,29 @@ _OPTIONS: dict[str, dict[str, tuple[str, str, dict[str, Any]]]] = {
         "feature_column": ("--feature", "in a long table, the column that names each feature", _ONE),
         "value_column": ("--value", "in a long table, the column of values", _ONE),
         "absent": ("--absent", "what a pair means that a long table lacks", {"choices": ["zero", "missing"]}),
+        "text_column": ("--text", "a column of raw text, whose words become the features", _ONE),
+        "max_words": ("--max-words", "how many of the commonest words to keep; 5000 by default", _COUNT),
+        "row_names": ("--row-names", "for a matrix of bare numbers, a file that names its rows", _FILE),
+        "column_names": ("--column-names", "a file that names its columns", _FILE),
         "header": ("--header", "whether the table begins with the names of its columns", _SWITCH),
         "separator": ("--separator", "the character between cells, or 'tab'", {"metavar": "CHARACTER"}),
         "decimal": ("--decimal", "the decimal mark", {"choices": [".", ","], "metavar": "MARK"}),
         "encoding": ("--encoding", "the text's encoding, such as cp1251 or shift_jis", {"metavar": "NAME"}),
         "sheet": ("--sheet", "the sheet of a workbook", {"metavar": "NAME"}),
+        "layer": ("--layer", "the matrix of an .h5ad file: a layer, or raw; X by default", {"metavar": "NAME"}),
     },
     "ImageFolderDataModule": {
         "image_size": ("--image-size", "one side, or height and width", {"type": int, "nargs": "+", "metavar": "N"}),
+        "resize": (
+            "--resize",
+            "how an image of another shape comes to the size",
+            {"choices": ["stretch", "crop", "pad"]},
+        ),
+        "pixel_range": (
+            "--pixel-range",
+            "black and white, for images of floats",
+            {"type": float, "nargs": 2, "metavar": "N"},
+        ),
         "colour": ("--colour", "whether to keep colour; by default, if any image has some", _SWITCH),
     },
     "NumpyDataModule": {
@@ -100,4 +117,8 @@ def _kind(path: Path) -> str:
         return "NumpyDataModule"
     if not (path := path.expanduser()).exists():
         raise InputError(f"There is no file or folder {path}.")
-    return "ImageFolderDataModule" if path.is_dir() or path.suffix.lower() in SUFFIXES else "TableDataModule"
+    if path.is_dir():
+        from qnbmf.datamodules.table.formats import is_table_folder
+
+        return "TableDataModule" if is_table_folder(path) else "ImageFolderDataModule"
+    return "ImageFolderDataModule" if path.suffix.lower() in SUFFIXES else "TableDataModule"

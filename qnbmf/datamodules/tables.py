@@ -1,10 +1,9 @@
 """A user's table."""
 
 import dataclasses
-import math
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 from scipy import sparse
@@ -12,10 +11,14 @@ from scipy import sparse
 from qnbmf.datamodules.arrays import source_of, with_schema
 from qnbmf.datamodules.base import Source
 from qnbmf.datamodules.files import FileDataModule
-from qnbmf.datamodules.table.reading import Request, Table
-from qnbmf.datamodules.wording import missing_note, natural
-from qnbmf.errors import InputError
+from qnbmf.datamodules.table.reading import MAX_WORDS, Request, Table
+from qnbmf.datamodules.wording import listed, missing_note, natural
+from qnbmf.errors import InputError, check_at_least
+from qnbmf.progress import activity
 from qnbmf.schema import Schema
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Layout: TypeAlias = Literal["wide", "long", "baskets", "transposed"]
 Absent: TypeAlias = Literal["zero", "missing"]
@@ -23,7 +26,10 @@ Decimal: TypeAlias = Literal[".", ","]
 
 
 class TableDataModule(FileDataModule):
-    """A table in a CSV, TSV, xlsx or Parquet file. What is not given is found from the file, and said in `notes`.
+    """A table in a CSV, TSV, xlsx, Parquet, .h5ad or Matrix Market file, or in a 10x or Parquet folder.
+
+    What is not given is found from the file, and said in `notes`. Once it is read, `annotations` is a data frame of
+    the columns that are no features, with a row for each sample in the file's order.
 
     A column is given by its name, or by its number from 1. For a trained model, features are matched by name.
 
@@ -40,12 +46,17 @@ class TableDataModule(FileDataModule):
         feature_column: In a long table, names each feature.
         value_column: In a long table, holds the values.
         absent: What a pair without a row means in a long table. By default "missing" for ratings, else "zero".
+        text_column: Holds raw text, whose words become the features.
+        max_words: How many of the commonest words are kept.
+        row_names: For a matrix of bare numbers, a file with the name of one row on each line.
+        column_names: The same for its columns.
         header: Whether the table begins with the names of its columns.
         separator: The character between cells.
         decimal: The decimal mark.
         usual_decimal: A separator, and the decimal mark that goes with it where the file itself leaves a doubt.
         encoding: That of a text file which is neither Unicode nor Windows-1252.
         sheet: The sheet of a workbook. By default, the first that holds a table.
+        layer: The matrix of an .h5ad file: a layer, or "raw". By default, X.
         labelled: Whether to read labels.
         allow_negative: Whether values may be negative. By default, unless the model cannot take them.
     """
@@ -64,12 +75,17 @@ class TableDataModule(FileDataModule):
         feature_column: str | int | None = None,
         value_column: str | int | None = None,
         absent: Absent | None = None,
+        text_column: str | int | None = None,
+        max_words: int = MAX_WORDS,
+        row_names: str | None = None,
+        column_names: str | None = None,
         header: bool | None = None,
         separator: str | None = None,
         decimal: Decimal | None = None,
         usual_decimal: Sequence[str] | None = None,
         encoding: str | None = None,
         sheet: str | None = None,
+        layer: str | None = None,
         labelled: bool = True,
         allow_negative: bool | None = None,
         **settings: Any,
@@ -82,9 +98,9 @@ class TableDataModule(FileDataModule):
         ]:
             if value not in {None, *get_args(kind)}:
                 raise InputError(f"{name} must be one of {get_args(kind)}, not {value!r}.")
-        self.id_column, self.label_column, self.group, self.feature_column, self.value_column = (
+        self.id_column, self.label_column, self.group, self.feature_column, self.value_column, self.text_column = (
             None if name is None else str(name)
-            for name in (id_column, label_column, group, feature_column, value_column)
+            for name in (id_column, label_column, group, feature_column, value_column, text_column)
         )
         self.categories, self.numeric, self.ignore = (
             (names,) if isinstance(names, str) else tuple(map(str, names)) for names in (categories, numeric, ignore)
@@ -92,37 +108,44 @@ class TableDataModule(FileDataModule):
         self.layout, self.absent, self.header, self.labelled = layout, absent, header, labelled
         self.separator, self.decimal, self.usual_decimal = separator, decimal, usual_decimal
         self.encoding, self.sheet, self.allow_negative = encoding, sheet, allow_negative
+        self.row_names, self.column_names = (None if name is None else str(name) for name in (row_names, column_names))
+        self.max_words, self.layer = max_words, layer
+        check_at_least(1, max_words=max_words)
+        self.annotations: pd.DataFrame | None = None
 
     def read(self, trained: Schema | None) -> Source:
-        table = self._read_table(trained)
+        with activity(f"Reading {self.path}"):
+            table = self._read_table(trained)
+        self.notes, self.annotations = table.notes, table.annotations
         classes = () if table.labels is None else tuple(sorted(map(str, np.unique(table.labels)), key=natural))
         try:
             source = source_of({"samples": (table.data, table.labels)}, trained, table.observed, classes)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
-        missing = int(np.isnan(table.data.data if sparse.issparse(table.data) else table.data).sum())
-        missing += 0 if table.observed is None else math.prod(table.data.shape) - table.observed.nnz
-        self.notes += [missing_note(missing)] if missing else []
-        stated = {"encoding": self.encoding, "sheet": self.sheet}
+        missing = _count_missing(table)
+        if missing.any():
+            columns = listed([table.features[column] for column in np.flatnonzero(missing).tolist()])
+            self.notes.append(f"{missing_note(int(missing.sum()))} They are in {columns}.")
+        stated = {"encoding": self.encoding, "sheet": self.sheet, "layer": self.layer}
         self.reading = table.reading | {name: value for name, value in stated.items() if value is not None}
         samples = dataclasses.replace(source.samples, ids=table.ids, groups=table.groups)
         source = dataclasses.replace(source, samples=samples)
-        return with_schema(source, feature_names=tuple(table.features), has_missing=missing > 0)
+        return with_schema(source, feature_names=tuple(table.features), has_missing=bool(missing.any()))
 
     def _read_table(self, trained: Schema | None) -> Table:
-        from qnbmf.datamodules.table import baskets, formats, header, long, wide  # pyarrow is slow to import.
+        from qnbmf.datamodules.table import formats  # pandas and pyarrow are slow to import.
 
         given: dict[str, Any] = vars(self) | {"trained": trained}
         given["allow_negative"] = self.allows_negative(self.allow_negative)
         given["labelled"] = self.labelled and (trained is None or trained.classes > 0)
         request = Request(**{field.name: given[field.name] for field in dataclasses.fields(Request)})
-        grid = formats.read_grid(self.path, self.separator, self.encoding, self.sheet)
-        self.notes = grid.notes
-        if not grid.cells.any():
-            raise InputError(f"{self.path} is empty.")
-        if self.layout == "baskets" or (self.layout is None and baskets.are_baskets(grid, request)):
-            return baskets.read_baskets(grid, request)
-        found = header.find_frame(grid, request)
-        if self.layout == "long" or (self.layout is None and long.is_long(found, request)):
-            return long.read_long(found, request)
-        return wide.read_wide(found, request)
+        return formats.read_table(self.path, request)
+
+
+def _count_missing(table: Table) -> np.ndarray:
+    """Return the number of missing cells of each feature."""
+    data = table.data
+    if not sparse.issparse(data):
+        return np.isnan(data).sum(axis=0) if np.isnan(data.min(initial=0)) else np.zeros(data.shape[1], int)
+    counts = np.bincount(data.indices[np.isnan(data.data)], minlength=data.shape[1])
+    return counts if table.observed is None else counts + data.shape[0] - table.observed.sum(axis=0)

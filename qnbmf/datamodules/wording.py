@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-NEGATIVE = "is negative, and parts can only be added up. Fix the cell, or pass --scale minmax."
 _SHOWN, _LONGEST = 8, 60
 
 

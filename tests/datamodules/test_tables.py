@@ -222,7 +222,7 @@ def test_missing_cells_are_nan_and_never_zero():
         ("about 40", "is not a number"),
         ("#DIV/0!", "is not a number"),
         ("inf", "is not a number"),
-        ("1e39", "is too large"),
+        ("1e39", "is infinite, or too large"),
         ("40,5", 'is not a number where the decimal mark is "."'),
     ],
 )

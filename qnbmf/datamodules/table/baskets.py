@@ -1,5 +1,6 @@
 """A file with the items of one basket on each line."""
 
+import dataclasses
 import itertools
 import re
 from typing import Any
@@ -11,7 +12,7 @@ from scipy import sparse
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.grid import Cells, Grid, places_among
 from qnbmf.datamodules.table.long import number_features
-from qnbmf.datamodules.table.numbers import NUMBER, TEXT
+from qnbmf.datamodules.table.numbers import MISSING, NUMBER, TEXT
 from qnbmf.datamodules.table.reading import Request, Table
 from qnbmf.datamodules.wording import counted, listed, quoted
 from qnbmf.errors import InputError
@@ -23,16 +24,24 @@ _SLOT = re.compile(r"(item|product|article)[ _]?\d+", re.IGNORECASE)  # A header
 
 def are_baskets(grid: Grid, request: Request) -> bool:
     """Whether the lines are lists of items: names that move between the columns, or numbers in lines of any length."""
-    if request.label_column or request.categories or request.numeric or request.feature_column:
+    if request.label_column or request.categories or request.numeric or request.feature_column or request.text_column:
         return False
-    head = grid.padded(max(_TITLES * 4, _GLANCE // int(grid.lengths.max())))
-    lengths = grid.lengths[: len(head)][head.any(axis=1)]
-    head = head[head.any(axis=1)]
+    lengths = grid.lengths[grid.lengths > 0]
+    head = dataclasses.replace(grid, lengths=lengths).padded(max(_TITLES * 4, _GLANCE // int(lengths.max())))
+    head = np.where(np.logical_and.accumulate(grid.values.kind[head[:, ::-1]] <= MISSING, axis=1)[:, ::-1], 0, head)
+    lengths, head = lengths[: len(head)][head.any(axis=1)], head[head.any(axis=1)]
+    if len(head) < 2:
+        return False
+    if (corner := _numbered_header(grid)) is not None:
+        items = head[1:, corner:]
+        kinds = grid.values.kind[items]
+        is_packed = ((items[:, 1:] > 0) <= (items[:, :-1] > 0)).all() and not items.all()
+        return bool(is_packed and (kinds == TEXT).sum() > 20 * (kinds == NUMBER).sum() and _wander(items, 0.2, least=1))
     head, filled = head[:, head.any(axis=0)], np.count_nonzero(head, axis=1)
     body = slice(_TITLES if len(head) > 4 * _TITLES else 1, None)
     kinds = grid.values.kind[head[body, 1:]]  # The first column may hold IDs.
     numbers, texts = (kinds == NUMBER).sum(axis=0), (kinds == TEXT).sum(axis=0)
-    if len(head) < 2 or not (numbers + texts).any():
+    if not (numbers + texts).any():
         return False
     packed = ((head[:, 1:] > 0) <= (head[:, :-1] > 0)).all(axis=1).mean() > 0.9  # Without gaps inside a line.
     if (numbers > texts).any() and (numbers.sum() > texts.sum() / 20):
@@ -52,6 +61,32 @@ def are_baskets(grid: Grid, request: Request) -> bool:
     return bool(packed and (uneven or _wander(head, 0.2, least=2)))
 
 
+def _numbered_header(grid: Grid) -> int | None:
+    """If the first row is a data frame's 0, 1, 2 and no row is shorter, count the index columns before it."""
+    lengths = grid.lengths[grid.lengths > 0]
+    first = grid.cells[: lengths[0]]
+    corner = int(first[0] == 0)
+    counts = len(first) > corner + 1 and np.array_equal(
+        grid.values.read["."][first[corner:]], range(len(first) - corner)
+    )
+    return corner if counts and (lengths == lengths[0]).all() else None
+
+
+def _items(grid: Grid) -> tuple[Cells, NDArray[Any]]:
+    """Return the cells that hold anything, and the line of each. Words such as "nan" that end a line only pad it."""
+    filled = grid.cells > 0
+    cells, lines = grid.cells[filled], np.repeat(np.arange(len(grid.lengths), dtype=np.int32), grid.lengths)[filled]
+    real = grid.values.kind[cells] > MISSING
+    last = np.full(len(grid.lengths), -1)
+    last[lines[real]] = np.flatnonzero(real)
+    if (padding := np.arange(len(cells)) > last[lines]).any():
+        words = listed(grid.text(np.unique(cells[padding])))
+        grid.notes.append(f"Skipped {words} where it pads a basket of {grid.name} to the length of the others.")
+    if padding.all():
+        raise InputError(f"{grid.name} has no items.")
+    return cells[~padding], lines[~padding]
+
+
 def _wander(cells: Cells, share: float, least: int) -> bool:
     """Whether more than `share` of the values that repeat, and at least `least`, stand in several columns."""
     rows, columns = np.nonzero(cells)
@@ -65,8 +100,11 @@ def read_baskets(grid: Grid, request: Request) -> Table:
     """Return how often each basket holds each item, as a sparse matrix."""
     if request.label_column or request.group or request.categories or request.numeric:
         raise InputError(f"{grid.name} holds baskets, which have no columns but --id 1. Use a long table for more.")
-    filled = grid.cells > 0
-    cells, lines = grid.cells[filled], np.repeat(np.arange(len(grid.lengths), dtype=np.int32), grid.lengths)[filled]
+    cells, lines = _items(grid)
+    if (corner := None if request.header is False else _numbered_header(grid)) is not None and lines[0] < lines[-1]:
+        grid.notes.append(f"Skipped the first row of {grid.name}, which numbers the columns. See --no-header.")
+        cells, lines = cells[lines > lines[0]], lines[lines > lines[0]]
+        request = dataclasses.replace(request, header=False, id_column="1" if corner else request.id_column)
     sizes = np.bincount(lines)
     sizes = sizes[sizes > 0]
     if empty := int(lines[-1] - lines[0]) + 1 - len(sizes):
@@ -84,7 +122,7 @@ def read_baskets(grid: Grid, request: Request) -> Table:
     if has_ids:
         cells, sizes = np.delete(cells, starts), sizes - 1
     rows = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
-    names, codes = grid.distinct(cells)
+    names, codes = grid.distinct(cells, source=grid.name)
     if request.ignore:
         if (unwanted := places_among(request.ignore, names)).min() < 0:
             raise InputError(f"{grid.name} has no item {quoted(request.ignore[int(unwanted.argmin())])} to --ignore.")
@@ -96,10 +134,10 @@ def read_baskets(grid: Grid, request: Request) -> Table:
     kept = columns >= 0
     data = sparse.csr_array((np.ones(kept.sum(), np.float32), (rows[kept], columns[kept])), (len(sizes), len(features)))
     grid.notes.append(
-        f"Read each line as a basket{', after its ID' * has_ids}: {counted(len(sizes), 'basket')}, "
+        f"Read each line as a basket{', after its ID' if has_ids else ''}: {counted(len(sizes), 'basket')}, "
         f"{counted(len(features), 'item')} and {counted(int(kept.sum()), 'purchase')}."
     )
-    return Table(data, features, {"layout": "baskets"} | ({"id_column": "1"} if has_ids else {}), ids)
+    return Table(data, features, {"layout": "baskets"} | ({"id_column": "1"} if has_ids else {}), ids, notes=grid.notes)
 
 
 def _begin_with_ids(grid: Grid, cells: Cells, starts: NDArray[Any], once: NDArray[np.bool_], request: Request) -> bool:

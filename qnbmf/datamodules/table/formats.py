@@ -1,142 +1,80 @@
-"""Text files, workbooks and Parquet files as grids."""
+"""From a path to its table, by the file's format and the table's layout."""
 
-import csv
-import io
-import itertools
-import re
-from collections import Counter
+import dataclasses
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import pyarrow as pa
-from charset_normalizer import from_path
-
-from qnbmf.datamodules import limits
+from qnbmf.datamodules.table import matrices
+from qnbmf.datamodules.table.baskets import are_baskets, read_baskets
+from qnbmf.datamodules.table.clean import read_clean
+from qnbmf.datamodules.table.columns import Frame
+from qnbmf.datamodules.table.frames import frame_of
 from qnbmf.datamodules.table.grid import Grid
-from qnbmf.datamodules.table.numbers import compute
-from qnbmf.datamodules.wording import listed
+from qnbmf.datamodules.table.header import find_frame
+from qnbmf.datamodules.table.long import is_long, read_long
+from qnbmf.datamodules.table.parquet import SUFFIXES, part_files, read_parquet
+from qnbmf.datamodules.table.reading import Request, Table
+from qnbmf.datamodules.table.text import read_bytes, read_text
+from qnbmf.datamodules.table.wide import read_wide
 from qnbmf.errors import InputError
 
-_ENCODINGS = ["ascii", "utf_8", "utf_16", "utf_32", "cp1252"]
-_SEPARATORS = "\t;|,"  # Of two that fit alike the earlier wins, since a comma may be a decimal mark.
-_GLANCE = 200  # The lines that tell the separator.
-_BATCH = 2**18  # The rows of a Parquet file that are unpacked at a time.
-_OTHER_FORMATS = {".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".pdf", ".zip", ".gz", ".feather", ".pkl"}
+_OTHER_FORMATS = {
+    *(".xls", ".xlsb", ".ods", ".numbers", ".json", ".jsonl", ".pdf", ".zip", ".tar", ".feather", ".pkl"),
+    *(".h5", ".loom", ".rds"),
+}
 
 
-def read_grid(name: str, separator: str | None, encoding: str | None, sheet: str | None) -> Grid:
-    """Read the file called `name`, by its suffix."""
-    path = Path(name).expanduser()
-    if not path.is_file():
+def is_table_folder(path: Path) -> bool:
+    """Whether a folder holds one table: a 10x matrix, or the parts of a Parquet file."""
+    return bool(matrices.find_10x(path) or part_files(path))
+
+
+def read_table(name: str, request: Request) -> Table:
+    """Read the file or folder called `name`."""
+    if not (path := Path(name).expanduser()).exists():
         raise InputError(f"There is no file {name}.")
-    if (suffix := path.suffix.lower()) in _OTHER_FORMATS:
-        raise InputError(f"{name}: {suffix} files are not read. Save the table as CSV, .xlsx or Parquet.")
+    if path.is_dir() and not is_table_folder(path):
+        raise InputError(f"{name} is a folder with neither the files of a 10x matrix nor only Parquet files.")
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix in _OTHER_FORMATS and not path.is_dir():
+        raise InputError(f"{name}: {suffix} files are not read. Save the table as CSV, .xlsx, Parquet or .h5ad.")
+    if files := matrices.find_10x(path):
+        return matrices.read_matrix(matrices.open_10x(name, *files), request)
+    if suffix == ".h5ad":
+        return matrices.read_matrix(matrices.open_h5ad(path, name, request.layer), request)
+    if suffix == ".mtx":
+        return matrices.read_matrix(matrices.open_market(path, name), request)
+    if request.row_names or request.column_names:
+        # The matrix is turned once it has its names.
+        found = _open(path, name, suffix, dataclasses.replace(request, layout="wide"))
+        assert isinstance(found, Frame)
+        return matrices.read_matrix(matrices.matrix_of(found, request), request)
+    found = _open(path, name, suffix, request)
+    if isinstance(found, Grid):
+        return read_baskets(found, request)
+    if request.layout == "long" or (request.layout is None and is_long(found, request)):
+        return read_long(found, request)
+    return read_wide(found, request)
+
+
+def _open(path: Path, name: str, suffix: str, request: Request) -> Frame | Grid:
+    """Return the named columns of a file, or its grid if it holds baskets."""
+    if suffix in SUFFIXES or path.is_dir():
+        frame = frame_of(read_parquet(path, name), name, request.layout)
+        return frame.grid if not frame.parsed and _holds_baskets(frame.grid, request) else frame
     if suffix in {".xlsx", ".xlsm"}:
-        from qnbmf.datamodules.table.workbook import read_workbook
+        from qnbmf.datamodules.table.workbook import read_workbook  # openpyxl is slow to import.
 
-        return read_workbook(path, name, sheet)
-    if suffix in {".parquet", ".pq"}:
-        return _read_parquet(path, name)
-    return _read_text(path, name, "\t" if separator in {"tab", r"\t"} else separator, encoding)
-
-
-def _read_text(path: Path, name: str, separator: str | None, encoding: str | None) -> Grid:
-    limits.check(path.stat().st_size, limits.TEXT_BYTES, name, "bytes", "Use fewer rows, or a .npy or .npz file.")
-    if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
-        raise InputError(f"The separator must be one character or 'tab', not {separator!r}.")
-    # A table is no prose, so its marks and digits are not held against an encoding.
-    allowed, tolerance = ([encoding], 99.0) if encoding else (_ENCODINGS, 1.0)
-    readings = from_path(path, threshold=tolerance, cp_isolation=allowed, preemptive_behaviour=False)
-    decoded = min(readings, key=lambda reading: reading.encoding == "cp1252", default=None)  # Unicode first.
-    del readings
-    if decoded is None:
-        raise InputError(f"{name} is not text in {encoding or 'Unicode or Windows-1252'}. Name its --encoding.")
-    lines, used = io.TextIOWrapper(io.BytesIO(decoded.output()), "utf-8-sig", newline=""), decoded.encoding
-    del decoded
-    head = list(itertools.islice(lines, _GLANCE))
-    if head and head[0].count("\0") > 1:
-        raise InputError(f"{name} is not text, or is UTF-16 without a byte-order mark. Name its --encoding.")
-    if head and (stated := re.fullmatch(r'"?sep=(.)"?\1*', head[0].rstrip("\r\n"))):  # Excel's hint.
-        separator, head[0] = separator or stated[1], "\n"
-    separator = separator or _separator(head)
-    reader = csv.reader(itertools.chain(head, lines), delimiter=separator, skipinitialspace=True, strict=True)
-    try:
-        grid = Grid.of_rows(name, reader)
-    except csv.Error as error:
-        raise InputError(
-            f"{name}, at or before line {reader.line_num}: a quotation mark is out of place or never closed ({error})."
-        ) from error
-    finally:
-        lines.close()
-    grid.separator = separator
-    if used == "cp1252" and not encoding:
-        grid.notes.append(
-            "Read the file as Windows-1252, since it is not Unicode. If names look wrong, pass --encoding."
-        )
-    return grid
+        grid = read_workbook(path, name, request.sheet)
+    else:
+        content = read_bytes(name)
+        if clean := read_clean(content, name, request):
+            return clean
+        grid = read_text(content, name, request.separator, request.encoding)
+        del content
+    if not grid.cells.any():
+        raise InputError(f"{name} is empty.")
+    return grid if _holds_baskets(grid, request) else find_frame(grid, request)
 
 
-def _separator(lines: list[str]) -> str:
-    """Return the separator that parts the most lines, and the most of them into one number of cells."""
-
-    def fit(separator: str) -> int:
-        try:
-            rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
-        except csv.Error:  # A whole line of a wide table is too long for one cell.
-            return 0
-        widths = Counter(len(row) for row in rows if len(row) > 1)
-        return widths.total() + max(widths.values(), default=0)
-
-    lines = [line for line in lines if line.strip() and not line.startswith("#")]
-    fits = {separator: fit(separator) for separator in _SEPARATORS}
-    best = max(fits, key=fits.__getitem__)
-    if fits[best] < len(lines) and all(re.fullmatch(r"[-+.eE\d \r\n]+", line) for line in lines[1:]) and fit(" ") > 2:
-        return " "  # Nothing but numbers, as numpy.savetxt writes them.
-    # A decimal comma stands in every line of a table that a title's own punctuation may upset: allow for a few lines.
-    close = [separator for separator in _SEPARATORS if fits[separator] >= 0.9 * fits[best] > 0]
-    filled = [line for line in lines if best in line]
-    return next((other for other in close if filled and other in filled[0]), best) if fits[best] else ","
-
-
-def _read_parquet(path: Path, name: str) -> Grid:
-    from pyarrow import parquet
-
-    try:
-        with parquet.ParquetFile(path) as file:
-            schema, rows = file.schema_arrow, file.metadata.num_rows + 1
-            limits.check(rows * len(schema), limits.CELLS, name, "cells", "Use fewer rows, or a .npy or .npz file.")
-            if nested := [column.name for column in schema if pa.types.is_nested(column.type)]:
-                raise InputError(f"{name} has lists or records in {listed(nested)}. Give each value its own cell.")
-            titles = ["" if title.startswith("__index_level_") else title for title in schema.names]
-            pieces = [[pa.array([title]).dictionary_encode()] for title in titles]
-            floats: list[list[Any]] = [[] for _ in titles]
-            for batch in file.iter_batches(_BATCH):
-                for column, own_pieces, own_floats in zip(batch.columns, pieces, floats, strict=True):
-                    own_pieces.append(_piece(column, own_floats))
-    except (pa.ArrowException, OSError) as error:
-        raise InputError(f"{name} is damaged, or no Parquet file of numbers and text ({error}).") from error
-    fractions = np.concatenate([np.empty(0), *itertools.chain(*floats)])
-    joined = list(itertools.chain(*pieces))
-    del pieces, floats
-    grid = Grid.of(name, joined, fractions, np.full(rows, len(titles)))
-    # A data frame's own index comes last in the file and first in the frame.
-    index = (schema.pandas_metadata or {}).get("index_columns", [])
-    order = np.argsort([title not in index for title in schema.names], kind="stable")
-    grid.cells = grid.cells.reshape(len(titles), rows).T.take(order, axis=1).ravel()
-    return grid
-
-
-def _piece(column: pa.Array, floats: list[Any]) -> pa.DictionaryArray:
-    """Return a column as a piece for `Grid.of`, adding its fractions to `floats`."""
-    if pa.types.is_floating(column.type) or pa.types.is_decimal(column.type):
-        numbers = column.cast(pa.float64()).to_numpy(zero_copy_only=False)
-        absent = np.isnan(numbers)
-        if not (absent | ((numbers == numbers.round()) & (np.abs(numbers) < 2**53))).all():
-            floats.append(numbers[~absent])
-            return pa.DictionaryArray.from_arrays(pa.array(np.zeros(len(column), np.int32), mask=~absent), [""])
-        column = pa.array(np.nan_to_num(numbers).astype(np.int64), mask=absent)
-    if pa.types.is_dictionary(column.type) or pa.types.is_null(column.type):
-        column = column.cast(pa.string())
-    encoded = compute.dictionary_encode(column, null_encoding="encode")
-    return pa.DictionaryArray.from_arrays(encoded.indices, encoded.dictionary.cast(pa.string()).fill_null(""))
+def _holds_baskets(grid: Grid, request: Request) -> bool:
+    return request.layout == "baskets" or (request.layout is None and are_baskets(grid, request))

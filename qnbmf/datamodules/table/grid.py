@@ -4,6 +4,7 @@ import array
 import functools
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,9 +15,11 @@ from numpy.typing import NDArray
 
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.numbers import Values, compute
+from qnbmf.datamodules.wording import listed, quoted
 
 Cells = NDArray[np.int32]
 _PIECE = 2**20  # The cells that are Python strings at one time.
+_BLANKS = " \t\r\n\0\xa0\u200b\u202f\u3000\ufeff\x1a"
 
 
 @dataclass(eq=False)
@@ -29,7 +32,8 @@ class Grid:
         floats: Numbers that the file stores as such. Their indices follow those of `texts`.
         cells: All cells, row after row.
         lengths: The number of cells in each row.
-        separator: That of a text file.
+        separator, encoding: Those of a text file.
+        lacks_results: Whether a workbook has formulas without a saved result. Their cells hold their text.
         notes: What was assumed, what was dropped, and why.
     """
 
@@ -39,24 +43,28 @@ class Grid:
     cells: Cells
     lengths: NDArray[np.int32]
     separator: str | None = None
+    encoding: str = "utf-8"
+    lacks_results: bool = False
     notes: list[str] = field(default_factory=list)
 
     @classmethod
     def of(cls, name: str, pieces: list[pa.DictionaryArray], floats: Any, lengths: Any) -> "Grid":
         """Join `pieces` of consecutive cells, emptying the list. Each null stands for the next of `floats`."""
-        dictionaries = [pa.array([""]), *(piece.dictionary for piece in pieces)]
-        joined = pa.concat_arrays([texts.cast(pa.large_string()) for texts in dictionaries])
-        merged = compute.utf8_trim(joined, " \t\r\n\xa0\u200b\u202f\u3000\ufeff\x1a").dictionary_encode()
-        renumbered, cells = merged.indices.to_numpy(), np.empty(sum(map(len, pieces)), np.int32)
-        start, first = 0, 1
+        sizes, indices = [len(piece.dictionary) for piece in pieces], [piece.indices for piece in pieces]
+        dictionaries = [pa.array([""], pa.large_string())]
         while pieces:
-            piece = pieces.pop(0)
-            own = np.append(renumbered[first : first + len(piece.dictionary)], -1)
-            cells[start : start + len(piece)] = own[piece.indices.fill_null(-1).to_numpy()]
-            start, first = start + len(piece), first + len(piece.dictionary)
-        cells[cells < 0] = len(merged.dictionary) + np.arange(len(floats))
+            dictionaries.append(compute.utf8_trim(pieces.pop(0).dictionary, _BLANKS).cast(pa.large_string()))
+        merged = pa.chunked_array(dictionaries).dictionary_encode().chunks
+        del dictionaries
+        texts, renumbered = merged[0].dictionary, np.concatenate([chunk.indices for chunk in merged])
+        cells, start, first = np.empty(sum(map(len, indices)), np.int32), 0, 1
+        for size in sizes:
+            own, piece = np.append(renumbered[first : first + size], -1), indices.pop(0)
+            cells[start : start + len(piece)] = own[piece.fill_null(-1).to_numpy()]
+            start, first = start + len(piece), first + size
+        cells[cells < 0] = len(texts) + np.arange(len(floats))
         pa.default_memory_pool().release_unused()
-        return cls(name, merged.dictionary, np.asarray(floats, np.float64), cells, np.asarray(lengths, np.int32))
+        return cls(name, texts, np.asarray(floats, np.float64), cells, np.asarray(lengths, np.int32))
 
     @classmethod
     def of_rows(cls, name: str, rows: Iterable[list[Any]], floats: Any = ()) -> "Grid":
@@ -68,8 +76,16 @@ class Grid:
             if len(cells) >= _PIECE:
                 pieces.append(pa.array(cells, pa.string()).dictionary_encode())
                 cells = []
+                limits.check(sum(map(len, pieces)), limits.CELLS, name, "cells or more", "Use fewer rows.")
         pieces.append(pa.array(cells, pa.string()).dictionary_encode())
         return cls.of(name, pieces, floats, lengths)
+
+    @classmethod
+    def of_columns(cls, name: str, columns: list[list[pa.DictionaryArray]], rows: int) -> "Grid":
+        """Join `columns`, each of which is pieces of `rows` texts in all."""
+        grid = cls.of(name, [piece for column in columns for piece in column], (), np.full(rows, len(columns)))
+        grid.cells = grid.cells.reshape(len(columns), rows).T.ravel()
+        return grid
 
     @functools.cached_property
     def values(self) -> Values:
@@ -98,10 +114,11 @@ class Grid:
         block[np.arange(width) < lengths[:, None]] = cells
         return block
 
-    def distinct(self, cells: Cells, exact: bool = False) -> tuple[list[str], Cells]:
-        """Return the distinct texts of `cells` in order of appearance, and each cell's place among them.
+    def distinct(self, cells: Cells, exact: bool = False, source: str | None = None) -> tuple[list[str], Cells]:
+        """Return the distinct texts of `cells` in order of appearance, and each cell's index among them.
 
-        Unless `exact`, spellings with one `name_key` are one text, the most common of them.
+        Unless `exact`, spellings with one `name_key` are one text, the most common of them. If the cells' `source` is
+        given, a note says so.
         """
         encoded = pa.array(cells).dictionary_encode()
         texts, places = self.text(encoded.dictionary.to_numpy()), encoded.indices.to_numpy()
@@ -110,6 +127,11 @@ class Grid:
         if len(numbers := {key: number for number, key in enumerate(dict.fromkeys(keys))}) == len(texts):
             return texts, places
         spelt = {keys[place]: texts[place] for place in np.argsort(-np.bincount(places), kind="stable")[::-1]}
+        merged = {text: spelt[key] for text, key in zip(texts, keys, strict=True) if text != spelt[key]}
+        if source and merged:
+            text = next(iter(merged))
+            more = f", and {len(merged) - 1:,} more spellings likewise" if len(merged) > 1 else ""
+            self.notes.append(f"Read {quoted(text)} as {quoted(merged[text])} in {source}{more}.")
         return [spelt[key] for key in numbers], np.array([numbers[key] for key in keys], np.int32)[places]
 
 
@@ -124,6 +146,23 @@ def name_key(text: str) -> str:
     text = unicodedata.normalize("NFKC", text)
     is_code = len(text) <= 2 or (text.isalnum() and not text.isalpha())
     return text if is_code else " ".join(text.casefold().split())
+
+
+def distinct_names(titles: list[str], notes: list[str]) -> list[str]:
+    """Return a name for each column: its title, numbered if it is taken, or "column 3" if it has none."""
+    names, seen, repeated = [], Counter[str](), []
+    for column, title in enumerate(titles):
+        name = plain = " ".join(title.split()) or f"column {column + 1}"
+        while seen[name]:
+            seen[plain] += 1
+            name = f"{plain} ({seen[plain]})"
+        seen[name] += 1
+        names.append(name)
+        if name != plain:
+            repeated.append(name)
+    if repeated:
+        notes.append(f"Numbered the columns that share a name: {listed(repeated)}.")
+    return names
 
 
 def places_among(names: Sequence[str], known: Sequence[str]) -> NDArray[np.int32]:

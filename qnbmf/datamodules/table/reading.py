@@ -2,33 +2,46 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
 from qnbmf.schema import Schema
 
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_WORDS = 5000
+
 
 @dataclass(frozen=True)
 class Request:
-    """The arguments of `TableDataModule` that bear on a grid, and the schema of a model that is `trained`."""
+    """The arguments of `TableDataModule`, and the schema of a model that is `trained`."""
 
-    layout: str | None
-    id_column: str | None
-    label_column: str | None
-    categories: Sequence[str]
-    numeric: Sequence[str]
-    ignore: Sequence[str]
-    group: str | None
-    feature_column: str | None
-    value_column: str | None
-    absent: str | None
-    header: bool | None
-    decimal: str | None
-    usual_decimal: Sequence[str] | None
-    labelled: bool
-    allow_negative: bool
-    trained: Schema | None
+    layout: str | None = None
+    id_column: str | None = None
+    label_column: str | None = None
+    categories: Sequence[str] = ()
+    numeric: Sequence[str] = ()
+    ignore: Sequence[str] = ()
+    group: str | None = None
+    feature_column: str | None = None
+    value_column: str | None = None
+    absent: str | None = None
+    text_column: str | None = None
+    max_words: int = MAX_WORDS
+    row_names: str | None = None
+    column_names: str | None = None
+    header: bool | None = None
+    separator: str | None = None
+    decimal: str | None = None
+    usual_decimal: Sequence[str] | None = None
+    encoding: str | None = None
+    sheet: str | None = None
+    layer: str | None = None
+    labelled: bool = True
+    allow_negative: bool = True
+    trained: Schema | None = None
 
     @property
     def known_features(self) -> tuple[str, ...]:
@@ -38,12 +51,22 @@ class Request:
 
 @dataclass
 class Table:
-    """Samples as they were read. `reading` holds the arguments with which to read another file alike."""
+    """Samples as they were read.
 
-    data: Any  # Dense or CSR, with NaN for a missing cell.
+    Attributes:
+        data: Dense or CSR, shape (samples, features), with NaN for a missing cell.
+        reading: The arguments with which to read another file alike.
+        observed: Where the entries that a sparse matrix lacks are missing: those that it has.
+        annotations: The columns that are no features, with a row for each sample.
+        notes: What was guessed, merged or dropped, and why.
+    """
+
+    data: Any
     features: Sequence[str]
     reading: dict[str, Any] = field(default_factory=dict)
     ids: NDArray[Any] | None = None
     labels: NDArray[Any] | None = None
     groups: NDArray[Any] | None = None
-    observed: Any = None  # Where the entries that a sparse matrix lacks are missing: those that it has.
+    observed: Any = None
+    annotations: "pd.DataFrame | None" = None
+    notes: list[str] = field(default_factory=list)

@@ -1,13 +1,19 @@
 """A table with a row for each sample and a column for each feature."""
 
+import re
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
+from numpy.typing import NDArray
 
 from qnbmf.datamodules import limits
-from qnbmf.datamodules.table.frame import Frame
+from qnbmf.datamodules.table.columns import Frame
 from qnbmf.datamodules.table.grid import places_among
-from qnbmf.datamodules.table.numbers import MISSING, NUMBER
+from qnbmf.datamodules.table.numbers import MISSING_WORDS
 from qnbmf.datamodules.table.reading import Request, Table
-from qnbmf.datamodules.table.roles import assign_roles
+from qnbmf.datamodules.table.roles import Roles, assign_roles
+from qnbmf.datamodules.table.words import count_words
 from qnbmf.datamodules.wording import counted, listed, natural, quoted
 from qnbmf.errors import InputError
 
@@ -17,12 +23,44 @@ Feature = tuple[int, str | None]
 
 def read_wide(frame: Frame, request: Request) -> Table:
     """Return the samples of `frame`. A category column gives a feature "column=value" for each of its values."""
-    grid, features = frame.grid, _match(frame, request.known_features)
+    features = [] if request.text_column else _match(frame, request.known_features)
     roles = assign_roles(frame, request, {column: level is not None for column, level in features} or None)
-    spread = {column: _levels(frame, column) for column, is_category in roles.features.items() if is_category}
+    reading = {"layout": "transposed" if frame.transposed else "wide"}
+    if roles.text is None:
+        data, names = _read_features(frame, roles, features, request)
+    else:
+        data, names = count_words(frame, roles.text, request)
+        reading["text_column"] = frame.names[roles.text]
+    table = Table(data, request.known_features or names, reading | frame.reading, notes=frame.grid.notes)
+    describe_samples(table, frame, roles, range(len(frame.names)), request)
+    if frame.titles is None and len(frame.names) in {3, 4} and request.layout is None:
+        table.notes.append(f"If each row of {frame.grid.name} is a sample, a feature and a value, pass --layout long.")
+    return table
+
+
+def describe_samples(table: Table, frame: Frame, roles: Roles, columns: Iterable[int], request: Request) -> None:
+    """Give `table` its IDs, labels and groups, and as annotations those of `columns` that are no feature or ID."""
+    if roles.id is not None:
+        table.ids = np.array(frame.strings(roles.id), object)
+        table.reading["id_column"] = frame.names[roles.id]
+        if repeats := len(frame) - len(set(table.ids)):
+            rows, name = counted(repeats, "row"), quoted(frame.names[roles.id])
+            table.notes.append(f"Kept {rows} with a repeated ID in {name} apart. See --layout long.")
+    if roles.label is not None and request.labelled:
+        texts, codes = frame.keys(roles.label, "label")
+        table.labels = np.array(texts)[codes]
+    if roles.group is not None:
+        table.groups = frame.keys(roles.group, "group")[1]
+    table.annotations = frame.annotations(sorted(set(columns) - {roles.id, roles.text, *roles.features}))
+
+
+def _read_features(frame: Frame, roles: Roles, features: list[Feature], request: Request) -> tuple[Any, list[str]]:
+    """Return the values and names of a trained model's `features`, or else of those that `roles` give."""
+    grid = frame.grid
+    spread = {column: frame.levels(column) for column, is_category in roles.features.items() if is_category}
     for column in () if features else roles.features:
         features += [
-            (column, level) for level in (sorted(spread[column][0], key=natural) if column in spread else [None])
+            (column, level) for level in (_names(frame, column, spread[column][0]) if column in spread else [None])
         ]
     if not features:
         raise InputError(
@@ -33,42 +71,30 @@ def read_wide(frame: Frame, request: Request) -> Table:
     plain = [place for place, (_, level) in enumerate(features) if level is None]
     data = frame.amounts([features[place][0] for place in plain], request)
     if spread:
-        data, amounts = np.zeros((len(frame), len(features)), np.float32), data
+        data, amounts = np.zeros((len(frame), len(features))), data
         data[:, plain] = amounts
     for column, (levels, codes) in spread.items():
-        own = np.array([place for place, feature in enumerate(features) if feature[0] == column])
+        own = np.array([place for place, feature in enumerate(features) if feature[0] == column], int)
         places = places_among(levels, [features[place][1] or "" for place in own])
-        if new := [level for level, place in zip(levels, places, strict=True) if place < 0]:
+        missing: NDArray[np.bool_] = (places < 0) & np.array([level.lower() in MISSING_WORDS for level in levels], bool)
+        if new := [levels[index] for index in np.flatnonzero((places < 0) & ~missing)]:
             grid.notes.append(f"{quoted(frame.names[column])} has values that the model never saw: {listed(new)}.")
         rows = np.flatnonzero(np.append(places, -1)[codes] >= 0)
         data[rows, own[places[codes[rows]]]] = 1
-        data[np.ix_(codes < 0, own)] = np.nan
-
-    names = [frame.names[column] + ("" if level is None else f"={level}") for column, level in features]
-    table = Table(data, request.known_features or names, frame.reading)
-    table.reading["layout"] = "transposed" if frame.transposed else "wide"
-    if roles.id is not None:
-        table.ids = np.array(grid.text(frame.cells[:, roles.id]), object)
-        table.reading["id_column"] = frame.names[roles.id]
-        if repeats := len(frame) - len(set(table.ids)):
-            grid.notes.append(f"Kept {counted(repeats, 'row')} with a repeated ID apart. See --layout long.")
-    if roles.label is not None and request.labelled:
-        texts, codes = frame.keys(roles.label, "label")
-        table.labels = np.array(texts)[codes]
-    if roles.group is not None:
-        table.groups = frame.keys(roles.group, "group")[1]
-    return table
+        data[np.ix_(np.append(missing, True)[codes], own)] = np.nan
+    return data, [frame.names[column] + ("" if level is None else f"={level}") for column, level in features]
 
 
-def _levels(frame: Frame, column: int) -> tuple[list[str], np.ndarray]:
-    """Return a category's values, and each row's place among them, which is -1 if its cell is missing."""
-    cells = frame.cells[:, column]
-    kinds = frame.grid.values.kind[cells]
-    # Among names, "NA" may be North America and "none" an answer.
-    present = kinds > MISSING if NUMBER in kinds and frame.is_numeric(column) else cells > 0
-    codes = np.full(len(cells), -1)
-    levels, codes[present] = frame.grid.distinct(cells[present])
-    return levels, codes
+def _names(frame: Frame, column: int, levels: list[str]) -> list[str]:
+    """Return the `levels` that get a feature. Among names "NA" may be North America. "none" is an answer."""
+    doubtful = [level for level in levels if level.lower() in MISSING_WORDS - {"none"}]
+    if all(re.fullmatch(r"[-\d.,]+", level) for level in set(levels) - set(doubtful)):
+        levels = [level for level in levels if level not in doubtful]
+    elif doubtful:
+        frame.grid.notes.append(
+            f"Read {listed(doubtful)} as a value of {quoted(frame.names[column])}. Only empty cells are missing there."
+        )
+    return sorted(levels, key=natural)
 
 
 def _match(frame: Frame, known: tuple[str, ...]) -> list[Feature]:
