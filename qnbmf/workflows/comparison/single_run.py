@@ -19,6 +19,7 @@ from qnbmf.annealers import AutoAnnealer, ExactSolver, SimulatedAnnealer
 from qnbmf.callbacks.signals import honouring_signals
 from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, QnbmfError
+from qnbmf.integration.records import RecordCalls
 from qnbmf.models import Model
 from qnbmf.qubo import QuboBatch
 from qnbmf.spending import scrub
@@ -26,6 +27,7 @@ from qnbmf.training import Trainer, quiet, silent_trainer
 from qnbmf.workflows.comparison import instantiation, sklearn_models
 from qnbmf.workflows.comparison.callbacks import EpochTest, FinalCheckpoint, History
 from qnbmf.workflows.comparison.plan import Run
+from qnbmf.workflows.comparison.record_metrics import record_metrics
 
 _DEVICE_TIMES = ("/anneal_seconds", "/access_seconds")
 _ADDS_UP = re.compile(r".*(seconds|calls|cached)")  # Metrics that are summed over a run, as `total/...`.
@@ -90,16 +92,20 @@ def _train(run: Run, model: Model, data: DataModule, board: TensorBoardLogger) -
         raise InputError("test_every_epoch needs a test set. Give the data a test_size.")
     callbacks = settings["callbacks"] if isinstance(settings["callbacks"], list) else [settings["callbacks"]]
     callbacks = [callback for callback in [*callbacks, watcher if run.test_every_epoch else None] if callback]
-    settings.update(logger=[board, history], callbacks=[*callbacks, FinalCheckpoint(board.log_dir)])
+    recording = RecordCalls(board.log_dir)
+    settings.update(logger=[board, history], callbacks=[*callbacks, recording, FinalCheckpoint(board.log_dir)])
     settings.update(enable_progress_bar=False, enable_checkpointing=True)
     trainer = Trainer(**settings)
-    tester = silent_trainer(**{name: settings[name] for name in ("accelerator", "devices", "precision")})
+    hardware = {name: settings[name] for name in ("accelerator", "devices", "precision")}
+    tester = silent_trainer(callbacks=[recording], **hardware)
     _warm_up(model)
     began = time.perf_counter()
     with honouring_signals(trainer, tester):
         trainer.fit(model, datamodule=data)
-        tested = tester.test(model, datamodule=data, verbose=False)[0] if len(data.splits["test"]) else {}
+        tested = dict(tester.test(model, datamodule=data, verbose=False)[0]) if len(data.splits["test"]) else {}
     seconds = time.perf_counter() - began - watcher.seconds
+    for epoch, metrics in record_metrics(recording.path, board).items():
+        (tested if epoch is None else history.epochs[epoch]).update(metrics)
     epochs = [{"epoch": epoch + 1, **_measured(metrics)} for epoch, metrics in sorted(history.epochs.items())]
     return Outcome(metrics=_final(epochs, _measured(tested)) | _storage(model) | {"seconds": seconds}, history=epochs)
 
