@@ -60,9 +60,10 @@ class AmplifyAnnealer(ServiceAnnealer):
     def service(self) -> str:
         return "Amplify"
 
-    @functools.cached_property
+    @property
     def setup(self) -> Setup:
-        return Setup.of(self, self.tokens(), solver=type(self._client).__name__)
+        parameters = plain(_public_values(getattr(self._client, "parameters", None)), self.tokens())
+        return Setup.of(self, self.tokens(), solver=type(self._client).__name__, properties=parameters)
 
     def tokens(self) -> list[Any]:
         return [getattr(self._client, "token", None)]
@@ -127,12 +128,11 @@ class AmplifyAnnealer(ServiceAnnealer):
         best_read(batch, 0, found)  # It refuses a faulty answer, before that is kept.
         objectives = [one.objective for one in result.solutions]
         timing = {name: getattr(result, name).total_seconds() for name in _TIMES}
-        parameters = getattr(self._client, "parameters", None)
         return Call(
             reads=1,
             problems=1,
             arrays=sample_arrays(found, range(batch.rank), objectives, np.ones(len(found))),
-            parameters=plain(_public_values(parameters), self.tokens()),
+            parameters=self.setup.properties,
             timing=timing,
             access_seconds=timing["execution_time"],
             anneal_seconds=timing["execution_time"],

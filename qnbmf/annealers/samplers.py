@@ -173,7 +173,7 @@ class DimodAnnealer(ServiceAnnealer):
             reads,
             1,
             arrays,
-            job=" ".join(job.info["problem_id"] for job in jobs if "problem_id" in job.info) or None,
+            job=" ".join(str(job.info["problem_id"]) for job in jobs if "problem_id" in job.info) or None,
             parameters=plain(self._parameters(batch), self.tokens()),
             timing=plain(timing.reported_timing(jobs[0] if jobs else sampleset)),
             embedding=plain([chains.get(variable, ()) for variable in variables]) if chains else None,

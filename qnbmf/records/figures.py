@@ -20,7 +20,9 @@ def analysis_figure(
     figure = Figure((10, 7.5), layout="constrained")
     (success, time), (gap, chains) = figure.subplots(2, 2)
     by_epoch, legend = summary.reset_index(), []
-    has_epochs = by_epoch.epoch.notna().all()
+    has_epochs = by_epoch.epoch.notna().any()
+    if has_epochs:  # A test follows the fit.
+        by_epoch["epoch"] = by_epoch.epoch.fillna(by_epoch.epoch.max() + 1)
     for number, (names, own) in enumerate(problems.groupby(_GROUP, sort=False)):
         colour, own_reads = f"C{number}", reads[reads.problem.isin(own.index)]
         epochs = by_epoch[(by_epoch[_GROUP] == list(names)).all(axis=1)]

@@ -113,9 +113,9 @@ def _model_bars(panel: Axes, rows: pd.DataFrame, chart: Chart, metrics: Sequence
     for place, name in enumerate(metrics):
         means, deviations = groups[name].mean(), groups[name].std().fillna(0)
         places = np.arange(len(means)) + (place - (len(metrics) - 1) / 2) * width
-        bars = panel.barh(places, means, width, xerr=deviations, log=log and means.max() > 0)
+        bars = panel.barh(places, means.mask(np.isinf(means), 0), width, xerr=deviations, log=log and means.max() > 0)
         entries[chart.name(name)] = bars
-        panel.bar_label(bars, [f"{mean:.3g}" if np.isfinite(mean) else "" for mean in means], padding=3, fontsize=8)
+        panel.bar_label(bars, [f"{mean:.3g}" if pd.notna(mean) else "" for mean in means], padding=3, fontsize=8)
     panel.set_yticks(range(len(means)), means.index)
     panel.set(
         ylim=(len(means) - 0.5, -0.5), xlabel=chart.label if chart.together else chart.name(metrics[0]), xmargin=0.2

@@ -5,15 +5,16 @@ import json
 import threading
 import time
 import zlib
+from concurrent.futures import Future
 from datetime import timedelta
 from urllib.parse import parse_qs, urlparse
 
 import amplify
 import dimod
 import numpy as np
-from dwave.cloud.testing.mocks import qpu_pegasus_solver_data
+from dwave.cloud.testing.mocks import hybrid_bqm_solver_data, qpu_pegasus_solver_data
 from dwave.samplers import SimulatedAnnealingSampler
-from dwave.system import DWaveSampler
+from dwave.system import DWaveSampler, LeapHybridSampler
 from dwave.system.testing import MockDWaveSampler
 
 from qnbmf.testing import all_codes
@@ -86,13 +87,26 @@ class Leap(Server):
         limits = {"problem_timing_data": TIMING_MODEL, "problem_run_duration_range": [0, 1e6], "parameters": known}
         self.solver = qpu_pegasus_solver_data(size, **limits | properties)
         self.solver["properties"]["num_qubits"] = max(mock.nodelist) + 1
-        self.faults, self.submissions, self.solved, self.samplers = [], 0, [], []
+        self.faults, self.submissions, self.solved, self.samplers, self.uploads = [], 0, [], [], []
         self.jobs, self.pending, self.sent, self.models = {}, {}, {}, {}
         self.most_pending, self.outage, self.lock = 0, None, threading.Lock()
         self.sample = lambda bqm, parameters: anneal(bqm, parameters["num_reads"])
 
     def sampler(self, token=TOKEN):
         self.samplers.append(DWaveSampler(endpoint=self.url, token=token, config_file=False))
+        return self.samplers[-1]
+
+    def hybrid_sampler(self):
+        """Serve a hybrid solver instead. Its model is handed over directly, and only the job goes through HTTP."""
+
+        def upload(file):
+            self.uploads.append(dimod.BQM.from_file(file))
+            (uploaded := Future()).set_result(str(len(self.uploads) - 1))
+            return uploaded
+
+        self.solver = hybrid_bqm_solver_data()
+        self.samplers.append(LeapHybridSampler(endpoint=self.url, token=TOKEN, config_file=False))
+        self.samplers[-1].solver.upload_bqm = upload
         return self.samplers[-1]
 
     def recover(self):
@@ -106,9 +120,9 @@ class Leap(Server):
 
     def run(self, problem, fault):
         job, limits = f"job-{len(self.jobs)}", self.solver["properties"]
-        reads = problem["params"]["num_reads"]
+        reads = problem["params"].get("num_reads", 0)
         microseconds = 15_000 + reads * (problem["params"].get("annealing_time", 20) + 180)
-        if reads > limits["num_reads_range"][1] or microseconds > limits["problem_run_duration_range"][1]:
+        if reads and (reads > limits["num_reads_range"][1] or microseconds > limits["problem_run_duration_range"][1]):
             return {"error_code": 400, "error_msg": "Over the solver's limits"}
         known = {name: problem.get(name) for name in ("type", "solver", "label")}
         self.jobs[job] = known | {"id": job, "submitted_on": "2030-01-01T00:00:00Z"}
@@ -127,6 +141,10 @@ class Leap(Server):
         def encoded(values):
             return base64.b64encode(values.tobytes()).decode()
 
+        if problem["type"] == "bqm":
+            best = dimod.ExactSolver().sample(self.uploads[int(problem["data"]["data"])]).truncate(1)
+            best.info.update(charge_time=1_000_000, run_time=900_000)
+            return {"format": "bq", "data": best.to_serializable()}
         chip = self.solver["properties"]
         fields, couplings = (np.frombuffer(base64.b64decode(problem["data"][part])) for part in ("lin", "quad"))
         h = {qubit: bias for qubit, bias in zip(chip["qubits"], fields, strict=True) if not np.isnan(bias)}

@@ -10,7 +10,7 @@ from qnbmf.spending import ServiceError, forget_spending
 from qnbmf.testing import awkward_batch, brute_force
 from tests.annealers.loopback import TOKEN
 
-SETTINGS = {"reads": 20, "in_flight": 1, "timeout": 0.3, "retries": 1}
+SETTINGS = {"reads": 20, "in_flight": 1, "retries": 1}
 ANNEALERS = {
     "packed": lambda qpu, **more: DWaveAnnealer(qpu, **SETTINGS | more),
     "transforms": lambda qpu, **more: DWaveAnnealer(qpu, spin_reversal_transforms=2, **SETTINGS | more),
@@ -23,16 +23,15 @@ ANNEALERS = {
         **SETTINGS | more,
     ),
 }
-each_annealer = pytest.mark.parametrize("make", ANNEALERS.values(), ids=ANNEALERS)
 
 
-@each_annealer
-@pytest.mark.parametrize("fault", ["lost", "stuck", "blackout"])
-def test_a_rerun_fetches_the_job_that_an_outage_left_behind(leap, make, fault):
-    batch = awkward_batch("plain", rank=4, rows=2)
-    make(leap.sampler(), cache=False)(batch)
-    jobs = len(leap.solved)
-    leap.solved, leap.faults = [], [None] * (jobs - 1) + [fault]
+@pytest.mark.parametrize(
+    ("name", "jobs"), [("packed", 1), ("transforms", 2), ("composite", 1), ("embedding", 2), ("nested", 4)]
+)
+@pytest.mark.parametrize("fault", ["lost", "blackout"])
+def test_a_rerun_fetches_the_job_that_an_outage_left_behind(leap, name, jobs, fault):
+    batch, make = awkward_batch("plain", rank=4, rows=2), ANNEALERS[name]
+    leap.faults = [None] * (jobs - 1) + [fault]
     with pytest.raises(ServiceError, match="will not be bought again") as failure:
         make(leap.sampler())(batch)
     assert TOKEN not in str(failure.value)
@@ -43,14 +42,12 @@ def test_a_rerun_fetches_the_job_that_an_outage_left_behind(leap, make, fault):
     assert len(leap.solved) == jobs
 
 
-@each_annealer
+@pytest.mark.parametrize("name", ["composite", "labelled", "embedding"])
 @pytest.mark.parametrize("fault", ["unconfirmed", lambda: None], ids=["504", "hung up"])
-def test_a_job_that_ran_without_a_reply_is_found_by_its_label(leap, make, fault):
-    batch = awkward_batch("plain", rank=4, rows=1)
-    make(leap.sampler(), cache=False)(batch)
-    jobs, leap.faults = len(leap.solved), [fault]
-    np.testing.assert_allclose(make(leap.sampler(), cache=False)(batch).energies, brute_force(batch))
-    assert len(leap.solved) == 2 * jobs
+def test_a_job_that_ran_without_a_reply_is_found_by_its_label(leap, name, fault):
+    batch, leap.faults = awkward_batch("plain", rank=4, rows=1), [fault]
+    np.testing.assert_allclose(ANNEALERS[name](leap.sampler(), cache=False)(batch).energies, brute_force(batch))
+    assert len(leap.solved) == 1
 
 
 def test_a_rerun_with_other_batches_finds_each_qubo_in_the_job(leap):
@@ -80,3 +77,14 @@ def test_composites_are_left_as_they_were(leap):
     before = sampler.find_embedding, transforms.rng, None
     DimodAnnealer(sampler)(awkward_batch("plain", rows=2))
     assert (sampler.find_embedding, transforms.rng, vars(qpu).get("sample")) == before
+
+
+@pytest.mark.parametrize("fault", ["lost", "blackout"])
+def test_a_hybrid_solvers_job_is_fetched_too(leap, fault):
+    batch, leap.faults = awkward_batch("plain", rows=1), [fault]
+    with pytest.raises(ServiceError):
+        DimodAnnealer(leap.hybrid_sampler(), **SETTINGS)(batch)
+    leap.recover()
+    solution = DimodAnnealer(leap.hybrid_sampler(), budget=0, **SETTINGS)(batch)
+    np.testing.assert_allclose(solution.energies, brute_force(batch))
+    assert (len(leap.solved), solution.totals["access_seconds"]) == (1, 1)

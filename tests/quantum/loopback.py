@@ -108,7 +108,7 @@ class RuntimeHandler(Handler):
                 self.reply(200, service.described(job))
             case ["jobs", job, "results"]:
                 self.reply(200, service.jobs[job]["result"])
-            case ["jobs", _, "metrics"]:
+            case ["jobs", _, "metrics"] if service.usage is not None:
                 self.reply(200, {"usage": {"status": "complete", "qpu_charge_time_seconds": service.usage}})
             case _:
                 self.reply(404, "")

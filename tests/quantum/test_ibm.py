@@ -114,6 +114,22 @@ def test_an_interrupt_cancels_a_job_only_while_it_is_unpaid(service, monkeypatch
     assert each(service, "status") == statuses
 
 
+def test_shots_count_even_if_their_usage_cannot_be_read(service):
+    service.usage = None
+    measure()
+    assert IBMDevice(device=DEVICE).meter.spent == pytest.approx(2 + 6 * 200 * 0.00035)
+
+
+def test_a_job_that_the_service_has_forgotten_is_bought_anew(service):
+    service.faults = ["lost"]
+    with pytest.raises(ServiceError):
+        measure()
+    service.recover()
+    service.jobs.clear()
+    measure()
+    assert service.submissions == 2
+
+
 @pytest.mark.parametrize("qubit", [1, 2])
 def test_only_working_qubits_count(service, qubit):
     service.break_qubit(qubit)

@@ -88,7 +88,8 @@ def setup_of(annealer: Any, sampler: Any) -> Setup:
     """Describe an annealer, with the solver behind its sampler, for the record."""
     device = (connected(sampler) or layers(sampler))[-1]
     solver = str(device.solver.identity) if connected(sampler) else type(device).__name__
-    published = {name: value for name, value in device.properties.items() if name not in ("qubits", "couplers")}
+    properties = getattr(device, "properties", None) or {}
+    published = {name: value for name, value in properties.items() if name not in ("qubits", "couplers")}
     return Setup.of(
         annealer,
         tokens(sampler),

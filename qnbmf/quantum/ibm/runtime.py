@@ -1,5 +1,6 @@
 """IBM's service: connecting, its jobs, and what its exceptions mean."""
 
+import contextlib
 import functools
 import math
 from collections.abc import Callable
@@ -53,12 +54,12 @@ def tokens() -> list[Any]:
 def diagnose(error: Exception) -> Failure:
     """Say what an exception of IBM's SDK means."""
     kinds = {kind.__name__ for kind in type(error).__mro__}
-    if kinds & {"RuntimeJobFailureError", "RuntimeInvalidStateError", "RuntimeJobNotFound"}:
+    # The SDK wraps the error that has the status. It gives −1 where the line failed, or its own retries ran out.
+    status = getattr(error, "status_code", None) or getattr(error.__context__, "status_code", None)
+    if status == 404 or kinds & {"RuntimeJobFailureError", "RuntimeInvalidStateError", "RuntimeJobNotFound"}:
         return Failure("The job failed at IBM, was cancelled, or is not known there.", lost=True)
     if "IBMNotAuthorizedError" in kinds:
         return Failure("IBM refused the account's token.", refused=True)
-    # The SDK wraps the error that has the status. It gives −1 where the line failed, or its own retries ran out.
-    status = getattr(error, "status_code", None) or getattr(error.__context__, "status_code", None)
     if status == -1 or isinstance(error, OSError):
         return Failure("The connection to IBM failed.", transient=True)
     return diagnose_status("IBM", status) or Failure("The call to IBM failed.", refused=status in range(400, 500))
@@ -97,12 +98,20 @@ def _wait(job: Any) -> Call:
     except KeyboardInterrupt:
         retrying(functools.partial(_cancel_if_queued, job), diagnose, 0, tokens())
         raise
-    usage = job.usage() or 0.0  # It reads 0 until IBM has worked it out.
-    timing = plain(job.metrics())
+    usage, timing = 0.0, {}
+    with contextlib.suppress(
+        _errors().IBMRuntimeError
+    ):  # Without these the shots are still good, and the estimate stands.
+        usage, timing = job.usage() or 0.0, plain(job.metrics())  # The usage reads 0 until IBM has worked it out.
     return Call(shots.shape[1], len(shots), {"shots": shots}, job.job_id(), timing=timing, access_seconds=usage)
 
 
 def _cancel_if_queued(job: Any) -> None:
     """A job that has begun is paid for, so it is left for a later run to fetch."""
     if job.status() in ("INITIALIZING", "QUEUED"):
-        job.cancel()
+        with contextlib.suppress(_errors().RuntimeInvalidStateError):  # It has ended meanwhile.
+            job.cancel()
+
+
+def _errors() -> Any:
+    return require("qiskit_ibm_runtime.exceptions", "qiskit")
