@@ -88,3 +88,18 @@ def test_a_hybrid_solvers_job_is_fetched_too(leap, fault):
     solution = DimodAnnealer(leap.hybrid_sampler(), budget=0, **SETTINGS)(batch)
     np.testing.assert_allclose(solution.energies, brute_force(batch))
     assert (len(leap.solved), solution.totals["access_seconds"]) == (1, 1)
+
+
+def test_a_job_that_cannot_be_looked_for_is_not_sent_again(leap):
+    class Opaque:
+        """Keeps its QPU where no one can see it."""
+
+        parameters = ()
+
+        def sample(self, bqm):
+            return EmbeddingComposite(leap.sampler()).sample(bqm, num_reads=1)
+
+    leap.faults = [429, "unconfirmed"]
+    with pytest.raises(ServiceError, match="504"):
+        DimodAnnealer(Opaque(), paid=True)(awkward_batch("plain", rows=1))
+    assert (leap.submissions, len(leap.solved)) == (2, 1)
