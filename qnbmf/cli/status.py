@@ -46,17 +46,22 @@ class _StatusLine:
         self._terminal, self._label, self._lock = terminal, label, threading.RLock()
         self._began = self._written = time.monotonic()
         self._unfinished = self._shown = ""
+        self._is_bar = False  # Whether what is unfinished began with a carriage return.
 
-    def write(self, stream: TextIO, text: str) -> int:
+    def write(self, stream: TextIO, text: str) -> None:
         """Pass the command's own `text` on."""
         with self._lock:
             if text:
                 self.hide()
+                if self._is_bar and text[0] not in "\r\n":  # A note takes the bar's line, and the bar comes again.
+                    text = f"\r{' ' * disp_len(self._unfinished)}\r{text}"
+                    self._is_bar = False
+                else:
+                    self._is_bar = "\r" in text.rpartition("\n")[2]
                 stream.write(text)
                 stream.flush()
                 self._unfinished = (self._unfinished + text).rpartition("\n")[2].rpartition("\r")[2]
                 self._written = time.monotonic()
-        return len(text)
 
     def show(self) -> None:
         """Draw the line, if the command has been silent for long enough."""
@@ -92,7 +97,8 @@ class _Stream:
         self._stream, self._line = stream, line
 
     def write(self, text: str) -> int:
-        return self._line.write(self._stream, text)
+        self._line.write(self._stream, text)
+        return len(text)
 
     def writelines(self, lines: Iterable[str]) -> None:
         self.write("".join(lines))

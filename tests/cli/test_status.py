@@ -56,11 +56,12 @@ def test_silent_work_is_named_and_leaves_only_the_commands_own_output(monkeypatc
                 print("A note.")
             sys.stderr.write("\repoch 1/9")
             screen.wait_for("epoch 1/9  Working (0:")
+            print("Hm.")
             sys.stderr.write("\repoch 9/9")
             screen.wait_for("epoch 9/9  Working (0:")
             sys.stderr.writelines(["\n", "Done.\n"])
             screen.wait_for("Working")
-        assert screen.lines() == ["A note.", "epoch 9/9", "Done.", ""]
+        assert screen.lines() == ["A note.", "Hm.", "epoch 9/9", "Done.", ""]
 
 
 def test_a_command_shows_the_line_while_it_loads_and_clears_it_on_a_failure(monkeypatch):
