@@ -23,12 +23,13 @@ from torch import nn
 from torch.nn import functional
 from torchmetrics.functional.classification import multiclass_calibration_error
 
+from qnbmf.core.ridge import KernelRidge
 from qnbmf.datamodules import MNISTDataModule, NumpyDataModule
-from qnbmf.models import FCNN, ClasswiseNBMF, NBMFClassifier, PatchNBMF, patches
+from qnbmf.models import FCNN, ClasswiseNBMF, NBMFClassifier, PatchNBMF
 from qnbmf.models.gradient import GradientClassifier
 from qnbmf.models.recommended import recommended_classifier
-from qnbmf.models.ridge import KernelRidge
 from qnbmf.optim import ClampedRMSprop
+from qnbmf.preprocessing import patches
 from qnbmf.qubo import Solution
 from qnbmf.training import quiet, silent_trainer
 
@@ -59,7 +60,8 @@ class CNN(GradientClassifier):
 class NoiseParts(PatchNBMF):
     """Starts from parts that are patches of white noise."""
 
-    def first_basis(self):
+    def initialize(self):
+        super().initialize()
         noise = torch.randn(self.rank, *self.part_schema.shape)
         self.basis.copy_(0.3 * patches.halves(patches.centred(noise), torch.tensor(1.0))[0])
 

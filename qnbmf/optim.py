@@ -1,5 +1,10 @@
-"""The W step: torch optimizers that keep their parameters in [0, upper]."""
+"""The W step: torch optimizers that keep their parameters in [0, upper].
 
+For signed parts the W step lowers the bound of 0, through the key "lower" of the parameter group.
+"""
+
+import math
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
@@ -9,7 +14,13 @@ from torch.optim.optimizer import Optimizer, ParamsT
 
 from qnbmf.errors import InputError, check_at_least
 
-__all__ = ["ClampedRMSprop", "ProjectedGradient"]
+__all__ = ["BasisProblem", "BasisSolver", "ClampedRMSprop", "CoordinateDescent", "ProjectedGradient"]
+
+
+def bounds(group: dict[str, Any]) -> tuple[float, float]:
+    """Return the lowest and the highest value that the parameters of a `group` may take."""
+    upper = group.get("upper")
+    return group.get("lower", 0.0), math.inf if upper is None else upper
 
 
 class ClampedRMSprop(Optimizer):
@@ -46,7 +57,7 @@ class ClampedRMSprop(Optimizer):
                     self.state[x]["square"] = torch.zeros_like(x)
                 square = self.state[x]["square"]
                 square.mul_(group["beta"]).addcmul_(x.grad, x.grad, value=1 - group["beta"])
-                x.addcdiv_(x.grad, (square + group["eps"]).sqrt_(), value=-group["lr"]).clamp_(0, group["upper"])
+                x.addcdiv_(x.grad, (square + group["eps"]).sqrt_(), value=-group["lr"]).clamp_(*bounds(group))
         return loss
 
 
@@ -94,14 +105,94 @@ class ProjectedGradient(Optimizer):
         length = group.get("length", group["lr"])
         for _ in range(self._TRIALS):
             for x, origin, gradient in moves:
-                x.copy_((origin - length * gradient).clamp_(0, group["upper"]))
-            slope = sum((gradient * (x - origin)).sum() for x, origin, gradient in moves)
-            if slope == 0:  # No coordinate can move, so this says nothing about the length.
+                x.copy_((origin - length * gradient).clamp_(*bounds(group)))
+            descent = sum((gradient * (x - origin)).sum() for x, origin, gradient in moves)
+            if descent == 0:  # No coordinate can move, so this says nothing about the length.
                 return loss
-            if evaluate() - loss <= group["sufficient"] * slope:
+            if evaluate() - loss <= group["sufficient"] * descent:
                 group["length"] = length / group["shrink"]
                 return loss
             length *= group["shrink"]
         for x, origin, _ in moves:
             x.copy_(origin)
         return loss
+
+
+class BasisProblem(ABC):
+    """What a W step minimises: half the loss as a function of the basis, with the codes fixed.
+
+    It is the closure that an optimizer's `step` is given. In one block of the basis, the Hessian of column j is
+    `column_weights`[j] × `hessian`[block, j] + `ridge`[j] × I, the penalty apart. All but `basis` are in float64.
+
+    Attributes:
+        basis: The parameter, shape (blocks × rank, features).
+        bounds: Its lowest and its highest value.
+        column_weights: Shape (features,).
+        ridge: Shape (features,).
+    """
+
+    basis: Tensor
+    bounds: tuple[float, float]
+    column_weights: Tensor
+    ridge: Tensor
+
+    @property
+    @abstractmethod
+    def hessian(self) -> Tensor:
+        """HᵀH over each column's known cells, shape (blocks, features, rank, rank), or (blocks, 1, rank, rank)."""
+
+    @abstractmethod
+    def gradient(self) -> Tensor:
+        """Return the gradient at the present `basis`."""
+
+    @abstractmethod
+    def __call__(self) -> Tensor:
+        """Set `basis.grad`, and return the value."""
+
+
+class BasisSolver(Optimizer, ABC):
+    """A W step that uses the whole least-squares problem, and not only its gradient. A subclass implements `update`.
+
+    Args:
+        params: The basis.
+        upper: The largest value allowed, if any.
+    """
+
+    def __init__(self, params: ParamsT, upper: float | None = None) -> None:
+        check_at_least(0, upper=upper)
+        super().__init__(params, {"lr": 1.0, "upper": upper})
+
+    @abstractmethod
+    def update(self, problem: BasisProblem) -> Tensor:
+        """Return a better basis than `problem.basis`. It is then clamped to `problem.bounds`."""
+
+    @torch.no_grad()
+    def step(self, closure: Callable[[], Any] | None = None) -> Any:
+        """Make one update if `closure` is a `BasisProblem`. Any other closure is only called."""
+        if not isinstance(closure, BasisProblem):
+            return closure() if closure else None
+        closure.basis.copy_(self.update(closure).clamp(*closure.bounds))
+        return None
+
+
+class CoordinateDescent(BasisSolver):
+    """Each step sets one part after another to its best value, given the others (HALS). A few steps are enough.
+
+    It needs no learning rate, and so no particular scale. A penalty enters through its gradient before the step, so one
+    that curves more than the squared error is better served by `ProjectedGradient`.
+    """
+
+    def update(self, problem: BasisProblem) -> Tensor:
+        hessian = problem.hessian
+        blocks, columns, rank, _ = hessian.shape
+        basis = problem.basis.detach().double().unflatten(0, (blocks, rank))
+        gradient, moves = problem.gradient().view_as(basis), torch.zeros_like(basis)
+        weights, ridge = problem.column_weights, problem.ridge
+        curvatures = hessian.diagonal(dim1=2, dim2=3).mT * weights + ridge
+        rates = torch.where(curvatures > 1e-9 * curvatures.amax(dim=1, keepdim=True), 1 / curvatures, 0)
+        for part in range(rank):
+            row = hessian[:, :, part]
+            coupling = (row @ moves)[:, 0] if columns == 1 else (row.mT * moves).sum(dim=1)
+            best = basis[:, part] - (gradient[:, part] + weights * coupling) * rates[:, part]
+            moves[:, part] = best.clamp_(*problem.bounds) - basis[:, part]
+        return (basis + moves).flatten(0, 1)

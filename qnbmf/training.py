@@ -28,7 +28,7 @@ class Trainer(lightning.Trainer):
     """Lightning's Trainer with defaults that suit these models, an `EpochBar` and a `LastCheckpoint`.
 
     Args:
-        max_epochs: The number of epochs, or -1 for no limit.
+        max_epochs: The number of epochs, or -1 for no limit. By default 10, unless `max_steps` or `max_time` is given.
         accelerator: Where to run: "cpu" or "gpu".
         devices: The number of processes on each machine.
         callbacks: Further callbacks.
@@ -42,7 +42,7 @@ class Trainer(lightning.Trainer):
     def __init__(
         self,
         *,
-        max_epochs: int = 10,
+        max_epochs: int | None = None,
         accelerator: str | Accelerator = "cpu",
         devices: list[int] | str | int = 1,
         callbacks: list[Callback] | Callback | None = None,
@@ -57,7 +57,7 @@ class Trainer(lightning.Trainer):
         if enable_progress_bar and not any(isinstance(callback, ProgressBar) for callback in callbacks):
             callbacks.append(EpochBar())
         super().__init__(
-            max_epochs=max_epochs,
+            max_epochs=epoch_limit(max_epochs, **settings),
             accelerator=accelerator,
             devices=devices,
             callbacks=callbacks,
@@ -66,6 +66,13 @@ class Trainer(lightning.Trainer):
             enable_model_summary=enable_model_summary,
             **settings,
         )
+
+
+def epoch_limit(max_epochs: int | None = None, max_steps: int = -1, max_time: Any = None, **_: Any) -> int:
+    """Return the `max_epochs` that a Trainer with these settings goes by."""
+    if max_epochs is not None:
+        return max_epochs
+    return 10 if max_steps == -1 and max_time is None else -1
 
 
 def silent_trainer(**settings: Any) -> Trainer:

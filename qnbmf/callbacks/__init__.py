@@ -3,8 +3,8 @@
 from qnbmf.callbacks.circuits import CircuitPictures, ClusterPictures
 from qnbmf.callbacks.pictures import PartPictures, Pictures, ReconstructionPictures, UsagePictures
 from qnbmf.callbacks.progress import EpochBar
-from qnbmf.callbacks.saving import LastCheckpoint
 from qnbmf.callbacks.writer import PredictionWriter
+from qnbmf.integration.saving import LastCheckpoint
 
 __all__ = [
     "CircuitPictures",

@@ -9,10 +9,10 @@ from lightning.pytorch.loggers import TensorBoardLogger
 from torch import Tensor
 from torch.nn import functional
 
+from qnbmf import distributed
 from qnbmf.errors import check_at_least
-from qnbmf.models import processes
+from qnbmf.integration.batches import unpack
 from qnbmf.models.factorization import Factorization
-from qnbmf.models.inputs import unpack
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -108,6 +108,6 @@ class UsagePictures(Pictures):
         if self._uses is not None:
             from qnbmf.report.figures import table_figure
 
-            uses = processes.total(self._uses).cpu()
+            uses = distributed.all_reduce(self._uses).cpu()
             shares, title = uses[:, :-1] / uses[:, -1:].clamp_min(1), "Share of each class that uses each part"
             yield "usage_by_class", table_figure(shares, model.schema.class_names, "class", title)

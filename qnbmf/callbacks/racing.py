@@ -97,8 +97,8 @@ class TimeToTarget(Callback):
             for name in self.rivals if len(targets) else ():
                 with activity(f"Racing {name} to the targets of {len(targets):,} QUBOs"):
                     codes, seconds = _RIVALS[name](qubos, targets, self.limit)
-                model.tally.add_total(f"to_target/{name}_seconds", seconds)
-                model.tally.add_ratio(f"to_target/{name}_missed", (qubos.energies(codes) > targets).sum(), len(codes))
+                model.metrics.add_total(f"to_target/{name}_seconds", seconds)
+                model.metrics.add_ratio(f"to_target/{name}_missed", (qubos.energies(codes) > targets).sum(), len(codes))
 
     def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:
         _unwatch(model)  # A batch that the model skips has no end.

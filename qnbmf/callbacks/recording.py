@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from lightning.pytorch import Callback, Trainer
 
-from qnbmf.models.inputs import unpack
+from qnbmf.integration.batches import unpack
 from qnbmf.report.findings import Replay
 from qnbmf.report.usage import Usage
 

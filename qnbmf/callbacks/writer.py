@@ -8,7 +8,7 @@ from typing import Any
 from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
-from qnbmf.models import processes
+from qnbmf import distributed
 from qnbmf.models.base import Outputs
 from qnbmf.output import ResultFolder
 from qnbmf.report.spreadsheet import write_csv
@@ -78,7 +78,7 @@ class PredictionWriter(Callback):
     def on_predict_end(self, trainer: Trainer, model: Any) -> None:
         with self._open:
             for path in (self._stage / file for file in self._files):
-                others = processes.gather(b"" if trainer.is_global_zero else path.read_bytes())
+                others = distributed.all_gather(b"" if trainer.is_global_zero else path.read_bytes())
                 with path.open("ab") as whole:
                     whole.writelines(others)
         self.written = [self._folder / file for file in self._files]

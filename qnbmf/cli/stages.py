@@ -1,6 +1,7 @@
 """`qnbmf fit`, `validate`, `test` and `predict`: LightningCLI over our models, datamodules and Trainer."""
 
 import argparse
+import inspect
 import json
 import sys
 import warnings
@@ -11,7 +12,7 @@ import jsonargparse.typing
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
-from qnbmf import models
+from qnbmf import checkpoints, models
 from qnbmf.annealers import describe
 from qnbmf.callbacks import LastCheckpoint, PredictionWriter
 from qnbmf.callbacks.signals import honouring_signals
@@ -20,7 +21,6 @@ from qnbmf.cli.sources import data_arguments
 from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, settings_error
 from qnbmf.models import Model
-from qnbmf.models import checkpoint as checkpoints
 from qnbmf.output import replacing
 from qnbmf.progress import activity
 from qnbmf.spending import refuse_tokens
@@ -108,7 +108,7 @@ def run(command: str, arguments: list[str]) -> None:
                 getattr(trainer, command)(**stage, **silence, weights_only=True)
                 results = _results(trainer)
         if trainer.is_global_zero:
-            sys.stderr.writelines(f"{note}\n" for note in getattr(cli.datamodule, "notes", ()))
+            sys.stderr.writelines(f"{note}\n" for note in [*cli.datamodule.notes, *cli.model.notes])
             sys.stdout.writelines(f"{name:<34} {value}\n" for name, value in results.items())
 
 
@@ -166,7 +166,13 @@ def _complete(command: str, arguments: list[str]) -> list[str]:
 
 
 def _model_argument(checkpoint: dict[str, Any]) -> str:
-    kind = Model.named(checkpoints.record(checkpoint)["model"])
+    kind = checkpoints.model_class(checkpoint, Model)  # type: ignore[type-abstract]
     module = "qnbmf.models" if getattr(models, kind.__name__, None) is kind else kind.__module__  # As configs have it.
-    model = {"class_path": f"{module}.{kind.__qualname__}", "init_args": kind.saved_settings(checkpoint)}
-    return f"--model={json.dumps(model)}"
+    arguments = checkpoints.saved_arguments(checkpoint, kind)
+    takes_optimizer = any(
+        "optimizer" in inspect.signature(base).parameters for base in kind.__mro__ if issubclass(base, Model)
+    )
+    if takes_optimizer and (optimizer := checkpoints.saved_optimizer(checkpoint)):
+        path = f"{optimizer.func.__module__}.{optimizer.func.__name__}"
+        arguments["optimizer"] = {"class_path": path, "init_args": optimizer.keywords}
+    return f"--model={json.dumps({'class_path': f'{module}.{kind.__qualname__}', 'init_args': arguments})}"

@@ -10,11 +10,12 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from qnbmf.annealers import Annealer
+from qnbmf.core import alternation
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.estimators.base import Estimator, cells, check_counts
 from qnbmf.models.recommended import recommended_factorizer
-from qnbmf.models.scaling import Scaling
+from qnbmf.preprocessing.scaling import Scaling
 from qnbmf.training import quiet
 from qnbmf.workflows.fitting import adjusted, batches, predict, train_recipe
 from qnbmf.workflows.rank import choose_rank
@@ -64,9 +65,24 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         recipe = adjusted(recipe, self.max_iter, self.scaling, annealer=self.annealer)
         model = train_recipe(recipe, schema, samples)
         model.missing_allowed = True  # New samples may have gaps even if these had none.
-        parts = model.scaler.in_user_units(model.parts).numpy()
+        parts = model.components.numpy()
         self.components_ = parts.astype(np.float32 if X.dtype == np.float32 else np.float64)
         self.n_components_, self.n_iter_, self.rank_choice_, self.model_ = rank, recipe.epochs, choice, model
+        return self
+
+    @quiet(compiling=False)
+    def partial_fit(self, X: Any, y: Any = None) -> Self:
+        """Learn from one more batch of samples. Earlier batches fade, but are not forgotten.
+
+        The first call is a `fit`, and also settles the scaling, so its batch should be a fair sample.
+        """
+        if not hasattr(self, "model_"):
+            return self.fit(X)
+        model: Any = self.model_
+        rows = [model.rows(batch) for batch in batches(Samples(self._validated(X, reset=False)).suited_to(model))]
+        alternation.learn_more(model.state, model.settings, rows, model.annealer)
+        self.components_ = model.components.numpy().astype(self.components_.dtype)
+        self.n_iter_ += 1
         return self
 
     @quiet(compiling=False)

@@ -2,6 +2,7 @@
 
 from qnbmf.models.base import Model
 from qnbmf.models.classwise import ClasswiseNBMF
+from qnbmf.models.coded import CodeClassifier
 from qnbmf.models.distance import DistanceClassifier
 from qnbmf.models.fcnn import FCNN
 from qnbmf.models.kmeans import QuantumKMeans
@@ -15,6 +16,7 @@ __all__ = [
     "NBMF",
     "NMF",
     "ClasswiseNBMF",
+    "CodeClassifier",
     "DistanceClassifier",
     "Model",
     "NBMFClassifier",

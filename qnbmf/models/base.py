@@ -1,6 +1,10 @@
 """What all models share: sizes from the data, scaling, metrics and checkpoints."""
 
+import contextlib
 import dataclasses
+import warnings
+from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, ClassVar, Self, TypeAlias
@@ -11,11 +15,14 @@ from lightning.pytorch.cli import OptimizerCallable
 from torch import Tensor
 from torch.optim import Optimizer
 
+from qnbmf import cells, checkpoints, distributed
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.models import cells, inputs, planning, processes
-from qnbmf.models import checkpoint as checkpoints
-from qnbmf.models.metrics import Tally
-from qnbmf.models.scaling import Scaler, Scaling
+from qnbmf.integration import paid, resuming, trainer_settings
+from qnbmf.integration.batches import TrainingData, unpack
+from qnbmf.metrics import Metrics
+from qnbmf.preprocessing import outliers
+from qnbmf.preprocessing.checking import check_labels, check_rows
+from qnbmf.preprocessing.scaling import Scaler, Scaling, check_sign
 from qnbmf.qubo import derive_seed
 from qnbmf.schema import Schema, resolve_seed
 from qnbmf.spending import Cost, Meter
@@ -24,7 +31,7 @@ from qnbmf.spending import Cost, Meter
 Outputs: TypeAlias = dict[str, Tensor]
 
 
-class Model(LightningModule):
+class Model(LightningModule, ABC):
     """The base of every model. A subclass implements `build`, `infer` and `training_step`.
 
     Samples come in the user's units and shape. *Rows* are samples flattened and scaled.
@@ -32,15 +39,23 @@ class Model(LightningModule):
     Args:
         scaling: How samples are scaled. It is fitted on the training data, and saved with the model.
         seed: The source of all randomness. By default, the seed given to `seed_everything`, else 0.
+
+    Attributes:
+        metrics: Collects what is logged for the epoch and the stage under way.
+        notes: What a user should know about the last fit, such as a wild cell in the training data.
+        batch_start: The index of the first sample of the batch under way, among this process's samples of its stage.
+        training_data: During a fit, makes extra passes over the data.
     """
 
     # Whether an epoch only adds up sums. Our datamodules then send large batches, always in the same order.
     sums_over_epoch: ClassVar[bool] = False
     needs_labels: ClassVar[bool] = False
-    needs_nonnegative: ClassVar[bool] = False
     takes_missing: ClassVar[bool] = False
+    takes_autocast: ClassVar[bool] = False
     # Arguments that stay out of the hyperparameters, so that no checkpoint can choose them.
-    unsaved: ClassVar[tuple[str, ...]] = ("annealer", "optimizer")
+    unsaved: ClassVar[tuple[str, ...]] = ("annealer", "optimizer", "penalty")
+    needs_nonnegative = False
+    takes_sparse = False  # Whether a batch may stay a sparse tensor.
 
     schema: Schema
     scaler: Scaler
@@ -51,229 +66,243 @@ class Model(LightningModule):
         self.scaling, self.seed = scaling, resolve_seed(seed)
         check_at_least(0, seed=self.seed)
         self.save_hyperparameters(ignore=list(self.unsaved))
-        saved: Any
-        for saved in (self.hparams, self._hparams_initial):
-            saved.update({name: checkpoints.plain(value) for name, value in saved.items()} | {"seed": self.seed})
+        self.hparams.update({name: checkpoints.plain(value) for name, value in self.hparams.items()}, seed=self.seed)
         self.is_initialized = False
         self.missing_allowed = False
-        self.tally = Tally()
-        self._training_tally = self.tally
+        self.notes: list[str] = []
+        self.training_data = TrainingData(self, self.sums_over_epoch)
+        self.batch_start = self._batch_stop = 0
+        self.metrics = Metrics()
+        self._collected: defaultdict[tuple[str, int], Metrics] = defaultdict(Metrics)  # By stage and loader.
+        self._saved_optimizer: dict[str, Any] | None = None
+        self.register_load_state_dict_pre_hook(_size_from_state_dict)
 
+    @abstractmethod
     def build(self) -> None:
         """Create the weights, sized by `self.schema`. torch's generator is seeded meanwhile."""
-        raise NotImplementedError
 
     def initialize(self) -> None:
         """Set the weights from `training_batches`, once, before the first epoch."""
 
+    @abstractmethod
     def infer(self, rows: Tensor) -> Outputs:
         """Return the outputs for `rows`, shape (samples, features)."""
-        raise NotImplementedError
 
-    def rebuild(self, outputs: Outputs) -> Tensor | None:
+    def decode(self, outputs: Outputs) -> Tensor | None:
         """Return the rows as `outputs` explain them, if the model can."""
         return None
 
     def errors(self, rows: Tensor, outputs: Outputs) -> Tensor | None:
-        """Return each row's squared error over its known cells, if the model rebuilds rows."""
-        rebuilt = self.rebuild(outputs)
-        return None if rebuilt is None else (rows - rebuilt).square_().nansum(dim=1)
+        """Return each row's squared error over its known cells, if the model can `decode`."""
+        decoded = self.decode(outputs)
+        return None if decoded is None else (rows - decoded).square_().nansum(dim=1)
+
+    def score(self, rows: Tensor, labels: Tensor | None, outputs: Outputs) -> None:
+        """Add one batch to `self.metrics`."""
+        if "probabilities" in outputs and labels is not None:
+            self.metrics.add_predictions(outputs["probabilities"], labels)
+        if (errors := self.errors(rows, outputs)) is not None:
+            values = cells.stored(rows)
+            size, known = values.square().nansum(dtype=torch.float64), rows.numel() - values.isnan().sum()
+            self.metrics.add_error(errors.double().sum(), size, known, self.scaler.unit)
+            self.metrics.add_codes(outputs["codes"])
 
     @property
     def meter(self) -> Meter | None:
         """The meter of the paid service that the model calls, if it calls one. By default, its annealer's."""
         return getattr(getattr(self, "annealer", None), "meter", None)
 
-    def cost(self, samples: int, training: bool) -> Cost:
-        """Return the paid work for one batch of `samples`. Only a model with a `meter` is asked."""
-        model: Any = self
-        return planning.annealing_cost(model, model.qubo_counts(samples, training))
+    def cost(self, samples: int, stage: paid.Stage) -> Cost:
+        """Return the most paid work that one batch of `samples` takes. Only a model with a `meter` is asked."""
+        raise InputError(f"{type(self).__name__} calls a paid service, and must implement `cost` to estimate the work.")
+
+    @property
+    def takes_float64(self) -> bool:
+        """Whether the model works in float64, so that batches should not be rounded to float32."""
+        return self.dtype == torch.float64
 
     def forward(self, samples: Tensor) -> Outputs:
         """Return the outputs for a batch of samples."""
-        return self.infer(self.rows(samples))
+        with _inference(self):
+            return self.infer(self.rows(samples))
 
     @torch.no_grad()
     def reconstruct(self, samples: Tensor, outputs: Outputs | None = None) -> Tensor:
-        """Return `samples` as the model rebuilds them, in their units and shape, with missing cells filled in."""
-        rebuilt = self.rebuild(self(samples) if outputs is None else outputs)
-        if rebuilt is None:
-            raise InputError(f"{type(self).__name__} does not rebuild samples.")
-        return self.scaler.inverse(rebuilt, self._flatten(samples)).reshape(samples.shape)
-
-    @property
-    def takes_sparse(self) -> bool:
-        """Whether a batch may stay a sparse tensor. Our datamodules then keep a large, mostly empty table sparse."""
-        return False
-
-    @property
-    def is_built(self) -> bool:
-        """Whether the model has seen data or a checkpoint, and so has weights."""
-        return hasattr(self, "schema")
+        """Return `samples` as the model explains them, in their units and shape, with missing cells filled in."""
+        with _inference(self):
+            decoded = self.decode(self(samples) if outputs is None else outputs)
+        if decoded is None:
+            raise InputError(f"{type(self).__name__} does not reconstruct samples.")
+        return self.scaler.inverse(decoded, self.unscaled_rows(samples).to(decoded.dtype)).reshape(samples.shape)
 
     def adopt(self, schema: Schema) -> None:
         """Size the model for data of `schema`."""
         if self.needs_labels and schema.classes < 2:
             raise InputError(f"{type(self).__name__} needs labels of two or more classes, not {schema.classes}.")
+        check_sign(self.scaling, self.needs_nonnegative)
         self.schema = schema
         self.missing_allowed |= schema.has_missing
         self.scaler = Scaler(self.scaling, schema)
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(self.seed))
             self.build()
+        self.to(self.device, torch.float64 if self.takes_float64 else None)
 
-    def rows(self, samples: Tensor) -> Tensor:
-        """Check, flatten and scale `samples`."""
-        return self.scaler(self._flatten(samples))
-
-    def rows_and_labels(self, batch: Any) -> tuple[Tensor, Tensor | None]:
-        """Return a batch's rows, and its labels if it has any."""
-        samples, labels = inputs.unpack(batch)
-        if labels is not None:
-            labels = labels.to(self.device)
-            if self.needs_labels:
-                inputs.check_labels(labels, self.schema)
-        return self.rows(samples), labels
-
-    def training_batches(self) -> Iterator[tuple[Tensor, Tensor | None]]:
-        """Make an extra pass over this process's training data, as rows and labels."""
-        return map(self.rows_and_labels, self._training_loader())
-
-    def _training_loader(self) -> Any:
-        return self.trainer.train_dataloader
-
-    def _flatten(self, samples: Tensor) -> Tensor:
-        if not self.is_built:
-            raise InputError(f"This {type(self).__name__} is not trained. Fit it, or load it from a checkpoint.")
-        rows = torch.as_tensor(samples).to(self.device, torch.float32)
+    def unscaled_rows(self, samples: Tensor) -> Tensor:
+        """Check and flatten `samples`. They become float32, unless they are float64."""
+        if not hasattr(self, "schema"):
+            raise _not_trained(self)
+        rows = torch.as_tensor(samples).to(self.device)
+        rows = rows if rows.dtype == torch.float64 else rows.float()
         if rows.is_sparse:
             rows = rows.coalesce() if self.takes_sparse else rows.to_dense()
         rows = rows.flatten(1) if rows.ndim > 1 else rows[None]
-        missing = self.missing_allowed and self.takes_missing
-        nonnegative = self.needs_nonnegative and self.scaling != "minmax"
-        inputs.check_rows(rows, self.schema, nonnegative=nonnegative, missing=missing)
+        nonnegative = self.needs_nonnegative and not self.scaler.shifts
+        check_rows(rows, self.schema, nonnegative=nonnegative, missing=self.missing_allowed and self.takes_missing)
         return rows
 
+    def rows(self, samples: Tensor) -> Tensor:
+        """Check, flatten and scale `samples`."""
+        rows = self.unscaled_rows(samples)
+        return self.scaler(rows.to(self.scaler.divisor.dtype))
+
+    def rows_and_labels(self, batch: Any) -> tuple[Tensor, Tensor | None]:
+        """Return a batch's rows, and its labels if it has any."""
+        samples, labels = unpack(batch)
+        rows = self.rows(samples)
+        if labels is not None and self.needs_labels:
+            check_labels(labels, self.schema)
+        return rows, None if labels is None else labels.to(self.device)
+
+    def training_batches(self) -> Iterator[tuple[Tensor, Tensor | None]]:
+        """Make an extra pass over this process's training data, as rows and labels."""
+        for samples, labels in self.training_data:
+            if labels is None and self.needs_labels:
+                raise InputError(f"{type(self).__name__} needs labels to train.")
+            yield self.rows_and_labels(samples if labels is None else (samples, labels))
+
     def setup(self, stage: str) -> None:
+        trainer_settings.check_hardware(self.trainer)
         self.trainer.num_sanity_val_steps = 0  # It would spend annealer calls on a model that has learnt nothing.
+        self.training_data, self._saved_optimizer = TrainingData(self, self.sums_over_epoch), None
+        self._collected.clear()
         stated: Schema | None = getattr(getattr(self.trainer, "datamodule", None), "schema", None)
-        if stated and stated.has_missing:
+        if isinstance(stated, Schema) and stated.has_missing:
             if not self.takes_missing:
                 raise InputError(f"The data has missing cells, which {type(self).__name__} cannot take. NBMF can.")
             self.missing_allowed = True
-        if stage == "fit" and not self.is_built:
-            self.adopt(stated or inputs.infer_schema(self.trainer.fit_loop._data_source.dataloader()))
+        if stage == "fit" and not hasattr(self, "schema"):
+            self.adopt(stated if isinstance(stated, Schema) else self.training_data.infer_schema())
 
     def configure_callbacks(self) -> list[Callback]:
-        return planning.guards(self.trainer) if self.meter else []
+        return paid.guards(self.trainer) if self.meter else []
 
     def configure_optimizers(self) -> Optimizer:
         return self.make_optimizer(self.parameters())
 
+    def on_fit_start(self) -> None:
+        if self._saved_optimizer:
+            resuming.keep_own_settings(self.trainer.optimizers[0], self._saved_optimizer)
+
+    @torch.no_grad()
     def on_train_start(self) -> None:
-        if not self.is_initialized:
-            self.scaler.fit(lambda: (self._flatten(inputs.unpack(batch)[0]) for batch in self._training_loader()))
-            with torch.no_grad():
-                self.initialize()
-            self.is_initialized = True
+        if self.is_initialized:
+            return
+
+        def unscaled() -> Iterator[Tensor]:
+            return (self.unscaled_rows(samples) for samples, _ in self.training_data)
+
+        self.scaler.fit(unscaled)
+        notes = outliers.describe(unscaled(), self.scaler.limits, self.schema, self.training_data.ids)
+        self.notes = [note for theirs in distributed.all_gather(notes) for note in theirs]
+        self.initialize()
+        self.is_initialized = True
 
     def on_train_epoch_start(self) -> None:
-        self.tally = self._training_tally = Tally()
+        self.metrics = self._collected["train", 0] = Metrics()
 
     def on_train_epoch_end(self) -> None:
-        self._report("train", self._training_tally)
+        self._log("train", 1)
 
-    def on_validation_epoch_start(self) -> None:
-        self.tally = Tally()
+    def on_fit_end(self) -> None:
+        if not self.is_initialized and self.trainer.current_epoch:
+            warnings.warn(
+                f"This {type(self).__name__} is not trained: the Trainer had used up its epochs.", stacklevel=2
+            )
 
-    def on_test_epoch_start(self) -> None:
-        self.tally = Tally()
-
-    def validation_step(self, batch: Any) -> Outputs:
-        rows, labels = self.rows_and_labels(batch)
-        outputs = self.infer(rows)
-        self.score(rows, labels, outputs)
+    def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Outputs:
+        with _inference(self):
+            self.metrics = self._collected["test" if self.trainer.testing else "val", dataloader_idx]
+            rows, labels = self.rows_and_labels(batch)
+            self._note_batch(batch_idx, len(rows))
+            outputs = self.infer(rows)
+            self.score(rows, labels, outputs)
         return outputs
 
-    def test_step(self, batch: Any) -> Outputs:
-        return self.validation_step(batch)
+    def test_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Outputs:
+        return self.validation_step(batch, batch_idx, dataloader_idx)
 
-    def predict_step(self, batch: Any) -> Outputs:
-        return self(inputs.unpack(batch)[0])
+    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Outputs:
+        samples, _ = unpack(batch)
+        self._note_batch(batch_idx, len(samples))
+        return self(samples)
 
-    def score(self, rows: Tensor, labels: Tensor | None, outputs: Outputs) -> None:
-        """Add one batch to `self.tally`."""
-        if "probabilities" in outputs and labels is not None:
-            self.tally.add_predictions(outputs["probabilities"], labels)
-        if "codes" in outputs:
-            self.tally.add_codes(outputs["codes"])
-        if (errors := self.errors(rows, outputs)) is not None:
-            values = cells.stored(rows)
-            size = values.square().nansum(dtype=torch.float64)
-            self.add_error(errors.double().sum(), size, rows.numel() - values.isnan().sum())
-
-    def add_error(self, squared_error: Tensor, squared_data: Tensor, count: Tensor) -> None:
-        """Add sums of squares of rows to `self.tally`, in the user's units."""
-        self.tally.add_error(squared_error * self.scaler.unit**2, squared_data * self.scaler.unit**2, count)
+    def _note_batch(self, batch_index: int, samples: int) -> None:
+        self.batch_start = self._batch_stop if batch_index else 0
+        self._batch_stop = self.batch_start + samples
 
     def on_validation_epoch_end(self) -> None:
-        self._report("val", self.tally)
-        self.tally = self._training_tally
+        self._log("val", len(self.trainer.num_val_batches))
+        self.metrics = self._collected["train", 0]
 
     def on_test_epoch_end(self) -> None:
-        self._report("test", self.tally)
+        self._log("test", len(self.trainer.num_test_batches))
 
-    def _report(self, stage: str, tally: Tally) -> None:
-        metrics = {f"{stage}/{name}": value for name, value in tally.compute().items()}
+    def _log(self, stage: str, loaders: int) -> None:
+        values = {}
+        for loader in range(loaders):
+            suffix = f"/dataloader_idx_{loader}" if loaders > 1 else ""
+            own = self._collected.pop((stage, loader), Metrics()).compute()
+            values |= {f"{stage}/{name}{suffix}": value for name, value in own.items()}
         if self.trainer.state.fn == "fit":
-            metrics["step"] = float(self.current_epoch)  # Loggers then plot every model against the epoch.
-        self.log_dict(metrics, sync_dist=processes.position()[1] > 1)
+            values["step"] = float(self.current_epoch)  # Loggers then plot every model against the epoch.
+        self.log_dict(values, sync_dist=distributed.world_size() > 1)
+
+    @property
+    def hparams_initial(self) -> Any:
+        """What loggers record: the arguments as plain data, with the seed that was used."""
+        return self.hparams
+
+    def get_extra_state(self) -> Tensor:
+        schema = getattr(self, "schema", None)
+        return checkpoints.pack({"schema": schema, "scaling": self.scaling, "trained": self.is_initialized})
+
+    def set_extra_state(self, state: Tensor) -> None:
+        self.is_initialized = checkpoints.unpack(state)["trained"]
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        optimizers = self.trainer.optimizers or [self.make_optimizer(self.parameters())]
         checkpoint["qnbmf"] = {
             "format": checkpoints.FORMAT_VERSION,
             "model": type(self).__name__,
             "schema": dataclasses.asdict(self.schema),
-            "initialized": self.is_initialized,
-            "optimizer": checkpoints.describe_optimizer(self.configure_optimizers()),
+            "optimizer": checkpoints.describe_optimizer(optimizers[0]),
         }
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         record = checkpoints.record(checkpoint)
         if record["model"] != type(self).__name__:
             raise InputError(f"The checkpoint holds a {record['model']}, not a {type(self).__name__}.")
-        saved = Schema(**record["schema"])
-        if self.is_built and (self.schema.features, self.schema.class_names) != (saved.features, saved.class_names):
-            raise InputError(
-                f"The checkpoint was trained on {saved.features} features and classes {list(saved.class_names)}; "
-                f"the data has {self.schema.features} and {list(self.schema.class_names)}."
-            )
+        _check_schema(self, saved := Schema(**record["schema"]))
         self.adopt(saved)
-        shapes = {name: tuple(value.shape) for name, value in checkpoint["state_dict"].items()}
-        for name, value in self.state_dict().items():
-            if shapes.get(name) != tuple(value.shape):
-                raise InputError(
-                    f"The checkpoint's {name} has shape {shapes.get(name)}, and these settings give "
-                    f"{tuple(value.shape)}. Use the settings that it was trained with."
-                )
-        self.is_initialized = record["initialized"]
-        self.make_optimizer = checkpoints.rebuild_optimizer(record["optimizer"]) or self.make_optimizer
-
-    @classmethod
-    def saved_settings(cls, checkpoint: dict[str, Any]) -> dict[str, Any]:
-        """Return the arguments that `checkpoint` may set: plain data, and nothing that names a class to import."""
-        saved = checkpoint.get("hyper_parameters", {})
-        return {name: value for name, value in saved.items() if name not in cls.unsaved and not name.startswith("_")}
-
-    @classmethod
-    def named(cls, name: str) -> type[Self]:
-        """Return this class or the subclass called `name`."""
-        kinds = [cls]
-        for kind in kinds:
-            if kind.__name__ == name:
-                return kind
-            kinds += kind.__subclasses__()
-        raise InputError(f"The checkpoint holds a {name}, which is no {cls.__name__} that has been imported.")
+        try:
+            self.load_state_dict(checkpoint["state_dict"], strict=self.strict_loading)
+        except RuntimeError as error:
+            details = " ".join(str(error).split()[5:])
+            raise InputError(
+                f"The checkpoint does not fit these settings: {details} Use the settings that it was trained with."
+            ) from error
+        self._saved_optimizer = record["optimizer"]
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
@@ -285,10 +314,36 @@ class Model(LightningModule):
         `overrides` gives another.
         """
         overrides.pop("weights_only", None)  # It always is.
-        checkpoint = checkpoints.read(checkpoint_path)
-        kind = cls.named(checkpoints.record(checkpoint)["model"])
-        model = kind(**kind.saved_settings(checkpoint) | overrides)
-        model.on_load_checkpoint(checkpoint)
-        model.make_optimizer = overrides.get("optimizer", model.make_optimizer)
-        model.load_state_dict(checkpoint["state_dict"])
-        return model.to(map_location).eval()
+        return checkpoints.restore(checkpoints.read(checkpoint_path), cls, **overrides).to(map_location).eval()
+
+
+def _not_trained(model: Model) -> InputError:
+    return InputError(f"This {type(model).__name__} is not trained. Fit it with a new Trainer, or load a checkpoint.")
+
+
+def _inference(model: Model) -> contextlib.AbstractContextManager[Any]:
+    """Refuse a model that is not trained, and else return the context for its arithmetic."""
+    if not model.is_initialized:
+        raise _not_trained(model)
+    return contextlib.nullcontext() if model.takes_autocast else torch.autocast(model.device.type, enabled=False)
+
+
+def _check_schema(model: Model, saved: Schema) -> None:
+    own = getattr(model, "schema", saved)
+    if (own.features, own.class_names) != (saved.features, saved.class_names):
+        raise InputError(
+            f"The checkpoint was trained on {saved.features} features and classes {list(saved.class_names)}; "
+            f"the data has {own.features} and {list(own.class_names)}."
+        )
+
+
+def _size_from_state_dict(model: Model, state_dict: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    """Give a new model the weights that `state_dict` is about to fill."""
+    packed = state_dict.get(f"{prefix}_extra_state")
+    if packed is None or (facts := checkpoints.unpack(packed))["schema"] is None:
+        return
+    if facts["scaling"] != model.scaling:
+        raise InputError(f"The weights were trained with scaling={facts['scaling']!r}, not {model.scaling!r}.")
+    _check_schema(model, saved := Schema(**facts["schema"]))
+    if getattr(model, "schema", None) != saved:
+        model.adopt(saved)

@@ -1,10 +1,12 @@
 """What the models that compare points by circuits share."""
 
+from abc import abstractmethod
 from typing import Any, ClassVar
 
+from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Model
-from qnbmf.models.projection import Projection
-from qnbmf.models.scaling import Scaling
+from qnbmf.preprocessing.projection import Projection
+from qnbmf.preprocessing.scaling import Scaling
 from qnbmf.quantum import Backend, Exact, MethodName
 from qnbmf.quantum.methods import method_named
 from qnbmf.spending import Cost, Meter
@@ -36,21 +38,24 @@ class CircuitModel(Model):
         scaling: Scaling = "none",
         **settings: Any,
     ) -> None:
-        super().__init__(scaling, **settings)
+        super().__init__(scaling=scaling, **settings)
         self.method, self.backend = method_named(method), backend or Exact()
         self.components, self.centred = components, self.method.sees_sign if centred is None else centred
 
     @property
+    @abstractmethod
     def references(self) -> int:
         """The number of points that each sample is compared with."""
-        raise NotImplementedError
 
     @property
     def meter(self) -> Meter | None:
         return self.backend.meter
 
-    def cost(self, samples: int, training: bool) -> Cost:
-        return self.backend.cost(self.method, self.projection.width, self.references, samples, gradients=training)
+    def cost(self, samples: int, stage: Stage) -> Cost:
+        if stage == "read-out":
+            return Cost()
+        sizes = (self.projection.width, self.references, samples)
+        return self.backend.cost(self.method, *sizes, gradients=stage == "training")
 
     def build_projection(self, features: int) -> None:
         """Create the projection for rows of `features`, and refuse points that the circuit cannot hold."""
@@ -58,14 +63,14 @@ class CircuitModel(Model):
         self.backend.check(self.method, self.projection.width, self.references)
 
     def add_resources(self) -> None:
-        """Tally the size of the circuit, where one is built."""
+        """Log the size of the circuit, where one is built."""
         for name, value in self.backend.resources(self.method, self.projection.width, self.references).items():
-            self.tally.add_ratio(name, value, 1)
+            self.metrics.add_ratio(name, value, 1)
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
         self.add_resources()
 
-    def on_test_epoch_start(self) -> None:
-        super().on_test_epoch_start()
+    def on_test_epoch_end(self) -> None:
         self.add_resources()
+        super().on_test_epoch_end()

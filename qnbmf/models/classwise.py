@@ -1,28 +1,26 @@
 """A basis for each class."""
 
 import math
-from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
+from qnbmf import distributed
+from qnbmf.core import Batch, State, starts
+from qnbmf.core.state import Start
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.models import processes
+from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
-from qnbmf.models.calibration import CalibratedNBMF
-from qnbmf.models.columns import Columns
-from qnbmf.models.nbmf import Selection
-from qnbmf.models.starts import Start
-from qnbmf.qubo import derive_seed
+from qnbmf.models.calibrated import CalibratedNBMF
+from qnbmf.preprocessing.columns import Columns
 
 _FOLDS = 5
 _FOLD_SIZE = 200  # At most, in samples that are no copies.
-_MAX_CELLS = 2**26  # Of the basis. A fit holds about a hundred bytes for each.
 
 
 class ClasswiseNBMF(CalibratedNBMF):
-    """Factorizes each class on its own. The class whose parts rebuild a new sample best wins.
+    """Factorizes each class on its own. That whose parts fit a new sample best wins, if classes are equally common.
 
     Class c owns the `rank` parts from c × `rank` on. Outputs are "errors" (samples, classes), the squared error with
     each class's parts; "codes" (samples, classes × rank), set only in the winner's block; and "probabilities". To
@@ -49,11 +47,9 @@ class ClasswiseNBMF(CalibratedNBMF):
         check_at_least(0, blur=blur)
         if tabular and self.scaling != "minmax":
             raise InputError(f'tabular needs scaling="minmax", not {self.scaling!r}.')
+        if self.objective.offset:
+            raise InputError("ClasswiseNBMF takes no offset. A class has its own parts for what its samples share.")
         self.tabular, self.blur = tabular, blur
-
-    @property
-    def blocks(self) -> int:
-        return self.schema.classes
 
     @property
     def width(self) -> int:
@@ -65,39 +61,34 @@ class ClasswiseNBMF(CalibratedNBMF):
         return torch.eye(self.blocks, device=self.device).repeat_interleave(self.rank, dim=0)
 
     def build(self) -> None:
-        if self.blocks * self.rank * self.width > _MAX_CELLS:
-            raise InputError(
-                f"{self.blocks} classes with {self.rank} parts of {self.width} values each are more than "
-                f"{_MAX_CELLS:,} values. Lower the rank, and check that the labels name classes and not samples."
-            )
         if self.blur and not self.schema.is_image:
             raise InputError("blur smooths images, and this is a table. Leave it at 0.")
+        self.blocks = self.schema.classes
         super().build()
         self.columns = Columns(self.schema.features) if self.tabular else None
 
     def initialize(self) -> None:
         if self.columns:
-            self.columns.fit(lambda: ((rows, self.required(y)) for rows, y in self.training_batches()), self.blocks)
+            self.columns.fit(self.training_batches, self.blocks)
         super().initialize()
 
     @property
     def parts(self) -> Tensor:
         return self.columns.inverse(self.basis.detach()) if self.columns else self.basis.detach()
 
-    def rebuild(self, outputs: Outputs) -> Tensor:
+    def decode(self, outputs: Outputs) -> Tensor:
         rows = outputs["codes"].to(self.basis) @ self.basis.detach()
         return self.columns.inverse(rows) if self.columns else rows
 
-    def qubo_counts(self, samples: int, training: bool) -> list[int]:
-        if not training:
-            return self.batch_sizes(samples) * self.blocks
-        others = max(0, min(samples, self.blocks) - 1)  # The labels decide the split. None takes more calls than this.
-        return self.batch_sizes(samples - others) + [1] * others
-
-    def read_out_counts(self, samples: int) -> list[int]:
-        originals = -(-sum(self.counts) // self.views)
-        scored = -(-samples * min(originals, _FOLDS * _FOLD_SIZE) // sum(self.counts))
-        return self.qubo_counts(-(-scored // _FOLDS), training=False) * _FOLDS
+    def qubo_counts(self, samples: int, stage: Stage) -> list[int]:
+        if stage == "training":  # The labels decide the split. None takes more calls than this.
+            others = max(0, min(samples, self.blocks) - 1)
+            return [samples - others] + [1] * others
+        if stage == "evaluation":
+            return [samples] * self.blocks
+        total, views = self.training_data.total, self.training_data.views
+        scored = -(-samples * min(-(-total // views), _FOLDS * _FOLD_SIZE) // total)
+        return [-(-scored // _FOLDS)] * self.blocks * _FOLDS
 
     def _prepared(self, rows: Tensor) -> Tensor:
         if self.blur and len(rows):
@@ -107,21 +98,15 @@ class ClasswiseNBMF(CalibratedNBMF):
             rows = gaussian_blur(rows.unflatten(1, self.schema.shape), sizes, [self.blur]).flatten(1)
         return self.columns(rows) if self.columns else rows
 
-    def training_rows(self, rows: Tensor, labels: Tensor | None) -> Tensor:
-        return self._prepared(rows)
-
-    def by_block(self, rows: Tensor, labels: Tensor | None) -> Iterator[tuple[int, Selection]]:
-        labels = self.required(labels)
-        for label in labels.unique().tolist():
-            yield label, (labels == label).nonzero()[:, 0]
+    def training_batch(self, rows: Tensor, labels: Tensor | None, first: int) -> Batch:
+        return Batch(self._prepared(rows), first, blocks=labels)
 
     def _compete(self, rows: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
-        """Return each class's squared error, shape (samples, classes), and the code of the class with the least."""
+        """Return each class's squared error, shape (samples, classes), and code, shape (samples, classes, rank)."""
         rows = rows.double()
-        found = [self.solve(rows, parts, seed=derive_seed(self.seed)) for parts in basis.split(self.rank)]
-        codes, errors = (torch.stack([torch.from_numpy(own[item]) for own in found], dim=1) for item in (0, 1))
-        errors = errors.float().clamp_min(0)
-        return errors.to(self.device), codes[torch.arange(len(rows)), errors.argmin(dim=1)].to(self.device)
+        found = [self.solve(rows, parts) for parts in basis.split(self.rank)]
+        errors = torch.stack([torch.from_numpy(own.errors) for own in found], dim=1).to(basis).clamp_min(0)
+        return errors, torch.stack([own.codes for own in found], dim=1)
 
     def _in_blocks(self, codes: Tensor, owners: Tensor) -> Tensor:
         stacked = codes.new_zeros(len(codes), self.blocks, self.rank)
@@ -130,48 +115,51 @@ class ClasswiseNBMF(CalibratedNBMF):
 
     def infer(self, rows: Tensor) -> Outputs:
         errors, codes = self._compete(self._prepared(rows), self.basis)
-        probabilities = self.probabilities(_scores(errors))
-        return {"codes": self._in_blocks(codes, errors.argmin(dim=1)), "errors": errors, "probabilities": probabilities}
-
-    def encode(self, rows: Tensor) -> Tensor:
-        return self.infer(rows)["codes"]
+        probabilities = self.calibration(_scores(errors))
+        winners = probabilities.argmax(dim=1)
+        codes = self._in_blocks(codes[torch.arange(len(codes)), winners], winners)
+        return {"codes": codes, "errors": errors, "probabilities": probabilities}
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
-        turns = self.turns()
-        self._fold_of = torch.where(turns < _FOLDS * _FOLD_SIZE, turns % _FOLDS, -1)
-        self._folds = [self.new_sums() for _ in range(_FOLDS)]
-        self._held: list[tuple[Tensor, Tensor, Tensor]] = []  # The rows, labels and folds of those to be scored.
+        order = self.training_data.shuffled_order(self.seed)
+        self._folds = torch.where(order < _FOLDS * _FOLD_SIZE, order % _FOLDS, -1)
+        self._held: list[tuple[Tensor, ...]] = []  # The rows, labels, codes and indices of the samples in folds.
 
-    def learn(self, rows: Tensor, labels: Tensor | None, stored: Tensor, place: int) -> Outputs:
-        labels = self.required(labels)
-        codes, folds = super().learn(rows, labels, stored, place)["codes"], self._fold_of[place : place + len(rows)]
-        for block, own in self.by_block(rows, labels):
-            for fold in set(folds[own].tolist()) - {-1}:
-                members = (labels == block) & (folds == fold)
-                self._folds[fold].add(rows[members], codes[members], block)
-        scored = (folds >= 0) & (torch.arange(place, place + len(rows), device=self.device) % self.views == 0)
-        self._held.append((rows[scored].float(), labels[scored], folds[scored]))
+    def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
+        assert labels is not None
+        codes = super().learn(rows, labels, first)["codes"]
+        held = (self._folds[first : first + len(rows)] >= 0).nonzero()[:, 0]
+        self._held.append((rows[held], labels[held], codes[held], first + held))
         return {"codes": self._in_blocks(codes, labels)}
 
-    def update_basis(self) -> None:
-        super().update_basis()
-        self._whole_epoch = self.sums, self._folds, self._held
+    def update(self) -> None:
+        super().update()
+        assert self.state.current is not None
+        self._last_epoch = self.state.current.statistics, self._held
+
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        self._held = []
+        vars(self).pop("_last_epoch", None)  # It holds training samples.
 
     def fit_read_out(self) -> tuple[Tensor, Tensor]:
-        sums, fold_sums, held = self._whole_epoch
-        rows, labels, folds = map(torch.cat, zip(*held, strict=True))
+        statistics, held = self._last_epoch
+        rows, labels, codes, indices = map(torch.cat, zip(*held, strict=True))
+        rows, folds, scored = self._prepared(rows), self._folds[indices], indices % self.training_data.views == 0
         errors = rows.new_empty(len(rows), self.blocks)
-        for fold, own in enumerate(fold_sums):
-            own.share()
-            rest = sums.without(own)
-            basis = nn.Parameter(rest.rough_basis(self.alpha))  # The present basis would still remember the fold.
-            self.descend(self.make_optimizer([basis]), rest)
-            errors[folds == fold] = self._compete(rows[folds == fold], basis)[0]
-        return torch.cat(processes.gather(_scores(errors).cpu())), torch.cat(processes.gather(labels.cpu()))
+        for fold in range(_FOLDS):
+            own, members = self.state.new_statistics(), folds == fold
+            for block, chosen in Batch(rows, blocks=labels.where(members, -1)).by_block():
+                own.add(rows[chosen], codes[chosen], block)
+            # It starts afresh, since the present basis would still remember the fold.
+            without = State(nn.Parameter(torch.empty_like(self.basis)), blocks=self.blocks)
+            starts.from_statistics(without, self.settings, statistics.plus(own.all_reduce(), -1))
+            errors[members & scored] = self._compete(rows[members & scored], without.basis)[0]
+        return distributed.joined(_scores(errors[scored])), distributed.joined(labels[scored])
 
 
 def _scores(errors: Tensor) -> Tensor:
-    """Return minus each class's distance from a sample, as a share of the sample's mean distance."""
+    """Return minus each class's distance from a sample, as a fraction of the sample's mean distance."""
     distances = errors.double().sqrt()
     return -distances / distances.mean(dim=1, keepdim=True).clamp_min(1e-30)

@@ -8,14 +8,13 @@ import torch
 from lightning.pytorch.cli import OptimizerCallable
 from torch import Tensor
 
+from qnbmf import checkpoints, distributed
+from qnbmf.core.kmeans import EUCLID, Lloyd, plus_plus
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.models import checkpoint as checkpoints
-from qnbmf.models import processes
 from qnbmf.models.base import Model
 from qnbmf.models.circuit import CircuitModel
 from qnbmf.models.factorization import Factorization
 from qnbmf.models.gradient import GradientClassifier
-from qnbmf.models.lloyd import EUCLID, Lloyd, plus_plus
 from qnbmf.quantum import DistanceLayer, Exact
 from qnbmf.qubo import derive_seed
 
@@ -69,14 +68,13 @@ class DistanceClassifier(CircuitModel, GradientClassifier):
         if self._encoder_checkpoint is None:
             whole = checkpoints.read(path)
             self._encoder_checkpoint = {name: whole[name] for name in ("hyper_parameters", "state_dict", "qnbmf")}
-            whole["qnbmf"].pop("codes", None)
-        saved = self._encoder_checkpoint
-        kind = Model.named(checkpoints.record(saved)["model"])
-        if not issubclass(kind, Factorization):
-            raise InputError(f"The encoder {path} holds a {kind.__name__}, which gives no codes. Name an NBMF.")
-        encoder = kind(**kind.saved_settings(saved))
-        encoder.on_load_checkpoint(saved)
-        encoder.load_state_dict(saved["state_dict"])
+            for of_training in ("codes", "annealed", "fingerprints", "statistics"):
+                whole["qnbmf"].pop(of_training, None)
+        encoder = checkpoints.restore(self._encoder_checkpoint, Model)  # type: ignore[type-abstract]
+        if not isinstance(encoder, Factorization):
+            raise InputError(
+                f"The encoder {path} holds a {type(encoder).__name__}, which gives no codes. Name an NBMF."
+            )
         if encoder.schema.features != self.schema.features:
             raise InputError(
                 f"The encoder {path} takes {encoder.schema.features} features, and the data has {self.schema.features}."
@@ -84,23 +82,22 @@ class DistanceClassifier(CircuitModel, GradientClassifier):
         return encoder.requires_grad_(False)
 
     def _encoded(self, rows: Tensor) -> Tensor:
-        return rows if self.encoder is None else self.encoder(rows)["codes"].float()
+        return rows if self.encoder is None else self.encoder(rows)["codes"].to(rows.dtype)
 
     def logits(self, rows: Tensor) -> Tensor:
         points = self.projection(self._encoded(rows)) / self.spread
-        return self.layer(points, derive_seed(self.seed, self.global_step) if self.training else self.seed).float()
+        seed = derive_seed(self.seed, self.global_step) if self.training else self.seed
+        return self.layer(points, seed).to(rows.dtype)
 
     def initialize(self) -> None:
         batches = list(self.training_batches())
-        if any(labels is None for _, labels in batches):
-            raise InputError("DistanceClassifier needs labels to train.")
         labels = torch.cat([labels for _, labels in batches if labels is not None])
         chunks = [self._encoded(rows) for rows in torch.cat([rows for rows, _ in batches]).split(_CHUNK)]
         del batches
         self.projection.fit(chunks)
         points = self.projection.whole(chunks)
-        counts = processes.total(labels.bincount(minlength=self.schema.classes))
-        squares = processes.total(torch.linalg.vector_norm(points).square())
+        counts = distributed.all_reduce(labels.bincount(minlength=self.schema.classes))
+        squares = distributed.all_reduce(torch.linalg.vector_norm(points).square())
         self.spread.fill_(math.sqrt(squares / counts.sum() / self.projection.width) or 1.0)
         points /= self.spread
         for label in counts.nonzero()[:, 0].tolist():
@@ -116,7 +113,7 @@ class DistanceClassifier(CircuitModel, GradientClassifier):
         for chunk in points.split(_CHUNK):
             distances = self.method.distances(chunk, prototypes)
             sums += torch.stack([distances.amin(dim=1).sum(), distances.mean(dim=1).sum()])
-        nearest, typical = (processes.total(sums) / count).tolist()
+        nearest, typical = (distributed.all_reduce(sums) / count).tolist()
         # With few samples the prototypes sit on them, and the nearest distance says nothing about new ones.
         self.layer.log_sharpness.fill_(math.log(_SHARPNESS / max(nearest, typical / 20, 1e-9)))
 

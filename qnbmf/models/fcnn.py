@@ -17,7 +17,7 @@ class FCNN(GradientClassifier):
 
     Args:
         hidden: The width of each hidden layer.
-        dropout: The share of hidden units left out of each training step.
+        dropout: The fraction of hidden units left out of each training step.
         optimizer: Makes the optimizer.
     """
 

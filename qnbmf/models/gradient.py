@@ -1,13 +1,14 @@
 """The training of classifiers that learn by gradient descent."""
 
+from abc import abstractmethod
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from qnbmf import distributed
 from qnbmf.errors import InputError
-from qnbmf.models import processes
 from qnbmf.models.base import Model, Outputs
 from qnbmf.qubo import derive_seed
 
@@ -16,24 +17,29 @@ class GradientClassifier(Model):
     """Minimises the cross-entropy over shuffled batches. A subclass implements `logits` and sets `make_optimizer`."""
 
     needs_labels = True
+    takes_autocast = True
 
+    @abstractmethod
     def logits(self, rows: Tensor) -> Tensor:
         """Return log-probabilities up to a constant, shape (samples, classes)."""
-        raise NotImplementedError
+
+    def logits_and_penalty(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
+        """Return the logits in training, and what is added to their mean cross-entropy."""
+        return self.logits(rows), 0.0
 
     def infer(self, rows: Tensor) -> Outputs:
-        return {"probabilities": self.logits(rows).softmax(dim=1)}
+        return {"probabilities": self.logits(rows).to(rows.dtype).softmax(dim=1)}
 
     def random_generator(self) -> torch.Generator:
         """Return a generator for this training step, the same again after a resume."""
-        seed = derive_seed(self.seed, self.global_step, processes.position()[0])
+        seed = derive_seed(self.seed, self.global_step, distributed.rank())
         return torch.Generator(self.device).manual_seed(seed)
 
     def training_step(self, batch: Any) -> Tensor:
         rows, labels = self.rows_and_labels(batch)
         if labels is None:
             raise InputError(f"{type(self).__name__} needs labels to train.")
-        logits = self.logits(rows)
-        self.tally.add_predictions(logits.detach().softmax(dim=1), labels)
-        # A process's share of the last batch can be empty, and the mean of nothing is NaN.
-        return functional.cross_entropy(logits, labels, reduction="sum") / max(1, len(labels))
+        logits, penalty = self.logits_and_penalty(rows)
+        self.metrics.add_predictions(logits.detach().to(rows.dtype).softmax(dim=1), labels)
+        # A process's part of the last batch can be empty, and the mean of nothing is NaN.
+        return functional.cross_entropy(logits, labels, reduction="sum") / max(1, len(labels)) + penalty

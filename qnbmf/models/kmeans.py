@@ -1,17 +1,17 @@
 """k-means, with a circuit deciding which centre is nearest."""
 
-import functools
 from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 
+from qnbmf import distributed
+from qnbmf.core.kmeans import Lloyd, plus_plus
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.models import inputs, processes
-from qnbmf.models.agreement import agreement, contingency
+from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
 from qnbmf.models.circuit import CircuitModel
-from qnbmf.models.lloyd import Lloyd, plus_plus
+from qnbmf.models.epochs import EpochModel
 from qnbmf.quantum import Exact
 from qnbmf.qubo import derive_seed
 from qnbmf.spending import Cost
@@ -21,7 +21,7 @@ _PATIENCE = 5  # Noisy centres never rest, so such a run ends after this many st
 _ROUNDING = 1e-20
 
 
-class QuantumKMeans(CircuitModel):
+class QuantumKMeans(CircuitModel, EpochModel):
     """Lloyd's algorithm, with distances from a circuit (Khan, Awan and Vall-Llosera, arXiv 1909.12183).
 
     The training points are held in memory. Each epoch takes `steps` of Lloyd's steps in every restart, and the one
@@ -32,10 +32,10 @@ class QuantumKMeans(CircuitModel):
         init: "k-means++", or the starting centres in the data's units, shape (clusters, features).
         restarts: The number of k-means++ starts.
         steps: Lloyd's steps in an epoch. By default 30 with exact probabilities, and 1 where shots are spent.
-        tolerance: A run has converged once its centres' squared moves add up to this share of the mean variance.
+        tolerance: A run has converged once its centres' squared moves add up to this fraction of the mean variance.
     """
 
-    sums_over_epoch = True
+    takes_float64 = True  # A large common level, as of timestamps, would round the differences away.
 
     gains: Tensor  # For each restart, how far its inertia lies below Σ‖point‖²: now, and at best.
     stalls: Tensor  # For each restart, its steps without progress. `_PATIENCE` means that it is over.
@@ -59,8 +59,6 @@ class QuantumKMeans(CircuitModel):
         self.clusters, self.tolerance = clusters, tolerance
         self.restarts = restarts if self.init is None else 1
         self.steps = steps or (_EXACT_STEPS if isinstance(self.backend, Exact) else 1)
-        self.automatic_optimization = False
-        self.make_optimizer = functools.partial(torch.optim.SGD, lr=0.0)
         self.points: Tensor | None = None  # This process's training points, during a fit.
         self.labels: Tensor | None = None
         self.assigned: dict[int, Tensor] = {}  # For each restart, the clusters of `points` at its last step.
@@ -84,8 +82,10 @@ class QuantumKMeans(CircuitModel):
         """Whether every restart has come to rest."""
         return bool((self.stalls >= _PATIENCE).all())
 
-    def cost(self, samples: int, training: bool) -> Cost:
-        return super().cost(samples, training=False) * (self.restarts * self.steps if training else 1)
+    def cost(self, samples: int, stage: Stage) -> Cost:
+        if stage == "training":
+            return super().cost(samples, "evaluation") * (self.restarts * self.steps)
+        return super().cost(samples, stage)
 
     def build(self) -> None:
         shape = (self.references, self.schema.features)
@@ -114,7 +114,7 @@ class QuantumKMeans(CircuitModel):
 
     def _hold_training_data(self, fit: bool) -> Tensor:
         batches = list(self.training_batches())
-        count = sum(processes.gather(sum(len(rows) for rows, _ in batches)))
+        count = sum(distributed.all_gather(sum(len(rows) for rows, _ in batches)))
         if count < self.references:
             raise InputError(f"{count} training samples cannot fill {self.references} clusters. Ask for fewer.")
         if fit:
@@ -122,7 +122,7 @@ class QuantumKMeans(CircuitModel):
         self.points = self.projection.whole([rows for rows, _ in batches])
         labels = [labels for _, labels in batches if labels is not None]
         self.labels, self.assigned = torch.cat(labels) if labels else None, {}
-        self._squares = float(processes.total(torch.linalg.vector_norm(self.points).square()))
+        self._squares = float(distributed.all_reduce(torch.linalg.vector_norm(self.points).square()))
         spread = self._squares / count - float(self.projection(self.projection.mean[None]).square().sum())
         self._rest = max(self.tolerance * spread / self.projection.width, _ROUNDING * self._squares / count)
         return self.points
@@ -139,18 +139,16 @@ class QuantumKMeans(CircuitModel):
     def on_train_end(self) -> None:
         self.points, self.labels, self.assigned = None, None, {}
 
-    @torch.no_grad()
-    def training_step(self, batch: Any, batch_idx: int) -> None:
-        if not (self.trainer.is_last_batch or batch_idx + 1 == self.trainer.num_training_batches):
-            return
+    def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
+        return {}  # The points are held already.
+
+    def update(self) -> None:
         for restart in range(self.restarts):
             self._advance(restart)
-        optimizer: Any = self.optimizers()
-        optimizer.step()  # It changes nothing, but Lightning saves no checkpoint until it has counted a step.
         inertia = max(0.0, self._squares - float(self.gains[self.best, 0]))
-        self.tally.add_ratio("inertia", inertia * self.scaler.unit**2, 1)
+        self.metrics.add_ratio("inertia", inertia * self.scaler.unit**2, 1)
         if self.labels is not None and self.best in self.assigned:
-            self._add_agreement(self._table(self.assigned[self.best], self.labels))
+            self.metrics.add_clusters(self.assigned[self.best], self.labels)
         self.trainer.should_stop |= self.converged
 
     def _advance(self, restart: int) -> None:
@@ -171,31 +169,6 @@ class QuantumKMeans(CircuitModel):
 
     def score(self, rows: Tensor, labels: Tensor | None, outputs: Outputs) -> None:
         offsets = self.projection(rows) - self.runs.detach()[self.best][outputs["clusters"]]
-        self.tally.add_total("inertia", float(offsets.square().sum()) * self.scaler.unit**2)
-        if labels is not None and self.schema.classes:
-            self._counted += self._table(outputs["clusters"], labels)
-
-    def _table(self, clusters: Tensor, labels: Tensor) -> Tensor:
-        inputs.check_labels(labels, self.schema)
-        return contingency(clusters, labels, (self.references, self.schema.classes))
-
-    def _add_agreement(self, table: Tensor) -> None:
-        if self.schema.classes and processes.total(table).any():
-            for name, value in agreement(table).items():
-                self.tally.add_ratio(name, value, 1)
-
-    def on_validation_start(self) -> None:
-        super().on_validation_start()
-        self._counted = self.stalls.new_zeros(self.references, self.schema.classes)
-
-    def on_test_start(self) -> None:
-        super().on_test_start()
-        self._counted = self.stalls.new_zeros(self.references, self.schema.classes)
-
-    def on_validation_epoch_end(self) -> None:
-        self._add_agreement(self._counted)
-        super().on_validation_epoch_end()
-
-    def on_test_epoch_end(self) -> None:
-        self._add_agreement(self._counted)
-        super().on_test_epoch_end()
+        self.metrics.add_total("inertia", float(offsets.square().sum()) * self.scaler.unit**2)
+        if labels is not None:
+            self.metrics.add_clusters(outputs["clusters"], labels)

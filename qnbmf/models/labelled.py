@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from qnbmf.core import Batch
 from qnbmf.errors import check_at_least
 from qnbmf.models.base import Outputs
 from qnbmf.models.factorization import Factorization
@@ -38,14 +39,17 @@ class LabelColumns(Factorization):
         """W₂, shape (rank, classes)."""
         return self.basis.detach()[:, self.schema.features :]
 
-    def training_rows(self, rows: Tensor, labels: Tensor | None) -> Tensor:
-        hits = functional.one_hot(self.required(labels), self.schema.classes)
-        return torch.cat([rows, self.label_weight * hits.to(rows)], dim=1)
+    def training_batch(self, rows: Tensor, labels: Tensor | None, first: int) -> Batch:
+        assert labels is not None
+        hits = functional.one_hot(labels, self.schema.classes)
+        return Batch(torch.cat([rows, self.label_weight * hits.to(rows)], dim=1), first)
 
     def infer(self, rows: Tensor) -> Outputs:
-        outputs = super().infer(rows)
+        outputs = super().infer(rows)  # type: ignore[safe-super]
         scores = outputs["codes"].double() @ self.class_weights.double()
-        return outputs | {"probabilities": scores.softmax(dim=1).float()}
+        if self.offset is not None:
+            scores += self.offset[:, self.schema.features :]
+        return outputs | {"probabilities": scores.softmax(dim=1).to(rows.dtype)}
 
 
 class NBMFClassifier(LabelColumns, NBMF):

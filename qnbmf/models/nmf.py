@@ -1,44 +1,33 @@
 """Nonnegative matrix factorization, as a baseline."""
 
-import functools
 import time
-from collections.abc import Callable
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from qnbmf import checkpoints, distributed
+from qnbmf.core import Statistics, nmf, streams
+from qnbmf.core.objective import stacked
+from qnbmf.core.products import correlate
+from qnbmf.core.state import zero_basis
 from qnbmf.errors import InputError, check_at_least
+from qnbmf.models.base import Outputs
 from qnbmf.models.factorization import Factorization
-from qnbmf.models.products import correlate
-
-_TINY = 1e-30
-
-
-def multiply(factor: Tensor, gram: Tensor, cross: Tensor) -> None:
-    """Lower tr(XᵀGX) − 2tr(XᵀC) in place by Lee and Seung's update, for X = `factor` ≥ 0 of shape (rank, n)."""
-    factor *= cross / (gram @ factor).clamp_min_(_TINY)
-
-
-def sweep(factor: Tensor, gram: Tensor, cross: Tensor) -> None:
-    """Lower the same as `multiply` by one sweep of exact coordinate descent."""
-    scale = gram.diagonal().clamp_min(_TINY)[:, None]
-    others = (gram / scale).fill_diagonal_(0)
-    for row, target, weights in zip(factor, cross / scale, others, strict=True):
-        torch.clamp_min(torch.addmv(target, factor.T, weights, alpha=-1), 0, out=row)
-
-
-_UPDATES: dict[str, Callable[[Tensor, Tensor, Tensor], None]] = {"multiplicative": multiply, "coordinate": sweep}
 
 
 class NMF(Factorization):
     """Minimises ‖V − HW‖² over nonnegative codes H (samples, rank) and a nonnegative basis W (rank, features).
 
-    An epoch updates each factor once, as an iteration of scikit-learn's NMF does.
+    An epoch updates each factor once, as an iteration of scikit-learn's NMF does. A sample that does not come where it
+    came in the last epoch, as under shuffling, is encoded afresh.
 
     Args:
         updates: Multiplicative updates, or coordinate descent.
-        encoding_steps: Updates spent on the code of a sample that is not in training.
+        encoding_steps: Updates spent on the code of a new sample.
+
+    Attributes:
+        codes: This process's training codes of the last whole epoch.
     """
 
     def __init__(
@@ -49,47 +38,84 @@ class NMF(Factorization):
         **settings: Any,
     ) -> None:
         super().__init__(rank, **settings)
-        if updates not in _UPDATES:
-            raise InputError(f"updates must be one of {list(_UPDATES)}, not {updates!r}.")
+        if updates not in nmf.UPDATES:
+            raise InputError(f"updates must be one of {list(nmf.UPDATES)}, not {updates!r}.")
         check_at_least(1, encoding_steps=encoding_steps)
-        self.update, self.encoding_steps = _UPDATES[updates], encoding_steps
-        self.make_optimizer = functools.partial(torch.optim.SGD, lr=0.0)  # It only counts Lightning's steps.
+        self.update_factor, self.encoding_steps = nmf.UPDATES[updates], encoding_steps
+        self.codes, self.code_bytes = torch.zeros(0, self.rank), 4 * self.rank
+        self._fingerprints = torch.zeros(0, dtype=torch.float64)  # Of the rows behind `codes`. NaN matches any.
+        self._gathered: list[tuple[Tensor, Tensor]] = []
 
-    def check_shuffling(self) -> None:
-        raise InputError("NMF keeps each sample's code between epochs, by its place. Use a loader with shuffle=False.")
+    def build(self) -> None:
+        self.basis = zero_basis(self.rank, self.width)
 
-    def _improve(self, codes: Tensor, rows: Tensor, basis: Tensor, steps: int) -> Tensor:
-        began = time.perf_counter()
-        basis = basis.detach().double()
-        factor, gram, cross = codes.T.to(basis).contiguous(), basis @ basis.T, correlate(rows, basis)[0].T.contiguous()
-        for _ in range(steps):
-            self.update(factor, gram, cross)
-        self.tally.add_total("solver_seconds", time.perf_counter() - began)
-        return factor.T.float()
-
-    def encode(self, rows: Tensor) -> Tensor:
-        level = rows.double().sum(dim=1, keepdim=True) / self.parts.double().sum().clamp_min(_TINY)
-        return self._improve(level.expand(-1, self.rank), rows, self.parts, self.encoding_steps)
-
-    def first_codes(self, rows: Tensor, place: int) -> Tensor:
-        codes = (self.uniform(place, (len(rows), self.rank)) * 2 / self.rank**0.5).float()
-        self.sums.add(rows, codes)
-        return codes.cpu()
-
-    def first_basis(self) -> None:
-        # Random, at the level where the product has the data's mean.
-        level = self.sums.cross.mean() / self.sums.gram.sum(dim=1).mean()
-        self.basis.copy_(self.uniform(0, (self.rank, self.width), 0) * 2 * level)
-
-    def update_codes(self, rows: Tensor, stored: Tensor, place: int) -> Tensor:
-        start = torch.where(stored.any(dim=1, keepdim=True), stored, self.rank**-0.5)  # Zero would stay zero.
-        codes = self._improve(start, rows, self.basis, 1)
-        stored.copy_(codes)
+    def _improve(self, rows: Tensor, start: Tensor | None = None) -> Tensor:
+        began, steps = time.perf_counter(), self.encoding_steps if start is None else 1
+        codes = nmf.improve_codes(rows, self.basis[:, : rows.shape[1]], self.update_factor, steps, start)
+        self.metrics.add_total("solver_seconds", time.perf_counter() - began)
         return codes
 
-    def update_basis(self) -> None:
-        basis = self.basis.detach().double()
-        self.update(basis, self.sums.gram, self.sums.cross)
+    def infer(self, rows: Tensor) -> Outputs:
+        return {"codes": self._improve(rows)}
+
+    def _gather(self, rows: Tensor, codes: Tensor, fingerprints: Tensor) -> None:
+        self._statistics.add(rows, codes)
+        self._gathered.append((codes.cpu(), fingerprints))
+
+    def _finish_pass(self) -> tuple[Tensor, Tensor]:
+        """Store the codes that were gathered, and return HᵀH and HᵀV over all processes."""
+        if not self._statistics.all_reduce().count:
+            raise InputError("The training set is empty.")
+        self.codes, self._fingerprints = map(torch.cat, zip(*self._gathered, strict=True))
+        self._gathered = []
+        return self._statistics.gram[0], self._statistics.cross[0]
+
+    def initialize(self) -> None:
+        self._statistics, self._gathered = Statistics(self.basis), []
+        for indexed in self.indexed_batches():
+            batch = self.training_batch(*indexed)
+            codes = streams.uniform(batch.first, (len(batch), self.rank), self.seed) * 2 / self.rank**0.5
+            self._gather(batch.rows, codes.to(batch.rows), _fingerprints(batch.rows))
+        gram, cross = self._finish_pass()
+        level = cross.mean() / gram.sum(dim=1).mean()  # At which the product has the data's mean.
+        self.basis.copy_(streams.uniform(0, self.basis.shape, self.seed, 0).to(level) * 2 * level)
+
+    def on_train_epoch_start(self) -> None:
+        super().on_train_epoch_start()
+        self._statistics, self._gathered = Statistics(self.basis), []
+
+    def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
+        rows, done = self.training_batch(rows, labels, first).rows, first - self.training_data.first
+        fingerprints, span = _fingerprints(rows), slice(done, done + len(rows))
+        stored, theirs = self.codes[span], self._fingerprints[span]
+        same = (theirs.isnan() | theirs.isclose(fingerprints[: len(theirs)], rtol=1e-9, atol=0)).nonzero()[:, 0]
+        is_new = torch.ones(len(rows), dtype=torch.bool).index_fill_(0, same, False)
+        start = stored[same].where(stored[same].any(dim=1, keepdim=True), self.rank**-0.5)  # Zero would stay zero.
+        codes = rows.new_empty(len(rows), self.rank)
+        codes[same] = self._improve(rows[same] if is_new.any() else rows, start)
+        if is_new.any():
+            codes[is_new] = self._improve(rows[is_new])
+        self._gather(rows, codes, fingerprints)
+        self.metrics.add_codes(codes)
+        return {"codes": codes}
+
+    def update(self) -> None:
+        basis = self.basis.detach().to(torch.float64, copy=True)
+        self.update_factor(basis, *self._finish_pass())
         self.basis.copy_(basis)
-        self.optimizers().step()  # type: ignore[union-attr]
-        self.add_training_error()
+        self.add_training_error(self._statistics, self._statistics.column_errors(stacked(self.basis, None)))
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["qnbmf"]["codes"] = distributed.joined(self.codes)
+        checkpoint["qnbmf"]["fingerprints"] = distributed.joined(self._fingerprints)
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_load_checkpoint(checkpoint)
+        if "codes" in (record := checkpoints.record(checkpoint)):
+            self.codes, self._fingerprints = (distributed.own_rows(record[name]) for name in ("codes", "fingerprints"))
+
+
+def _fingerprints(rows: Tensor) -> Tensor:
+    """Return a number for each of `rows` that tells it from the others: its product with a fixed random vector."""
+    return correlate(rows, streams.uniform(0, (1, rows.shape[1]), 0).to(rows.device))[0][:, 0].cpu()

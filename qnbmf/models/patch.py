@@ -7,15 +7,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from qnbmf import distributed
 from qnbmf.annealers import Annealer
 from qnbmf.annealers.local import GreedyAnnealer
+from qnbmf.core import Batch, streams
+from qnbmf.core.ridge import KernelRidge
+from qnbmf.core.state import Start
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.models import patches, processes
+from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
-from qnbmf.models.calibration import CalibratedNBMF
-from qnbmf.models.ridge import KernelRidge
-from qnbmf.models.starts import Start
-from qnbmf.qubo import derive_seed
+from qnbmf.models.calibrated import CalibratedNBMF
+from qnbmf.preprocessing import patches
 from qnbmf.schema import Schema
 
 _PATCHES_AT_ONCE = 2**13
@@ -31,7 +33,7 @@ class PatchNBMF(CalibratedNBMF):
     Each epoch alternates on a new draw of patches, without labels. An image's features are the square roots of how
     much each window uses each part, and of its brightness. Kernel ridge regression turns them into class scores.
 
-    Outputs are "probabilities", and as "codes" the share of an image's patches that use each part.
+    Outputs are "probabilities", and as "codes" the fraction of an image's patches that use each part.
 
     Args:
         annealer: As in `NBMF`, but `GreedyAnnealer()` by default, since there is a QUBO for every pixel.
@@ -45,7 +47,8 @@ class PatchNBMF(CalibratedNBMF):
 
     takes_missing = False
     needs_nonnegative = False
-    sample_share = 0.5
+    sample_fraction = 0.5
+    warm_start = False
 
     contrast: Tensor  # The root mean square length of the centred training patches.
 
@@ -71,7 +74,6 @@ class PatchNBMF(CalibratedNBMF):
             raise InputError(f"patch_size must be an odd number from 3 on, not {patch_size}.")
         self.patch_size, self.patches_per_epoch, self.side, self.cells = patch_size, patches_per_epoch, side, cells
         self.ridge, self.landmarks = ridge, landmarks
-        self._saved_landmarks = 0
 
     @property
     def part_schema(self) -> Schema:
@@ -83,10 +85,6 @@ class PatchNBMF(CalibratedNBMF):
         return 2 * self.part_schema.features
 
     @property
-    def scored_width(self) -> int:
-        return self.width
-
-    @property
     def parts(self) -> Tensor:
         """Each part's brighter half less its darker half, shape (rank, features of a patch)."""
         return torch.sub(*self.basis.detach().chunk(2, dim=1))
@@ -94,7 +92,7 @@ class PatchNBMF(CalibratedNBMF):
     @property
     def class_weights(self) -> Tensor:
         """Each part's weight on each class, to first order and summed over the windows, shape (rank, classes)."""
-        weights = self.read_out.landmarks.T @ self.read_out.weights.float()
+        weights = self.read_out.landmarks.T @ self.read_out.weights.to(self.basis)
         return weights.unflatten(0, (self.cells**2, -1)).sum(dim=0)[: self.rank]
 
     def build(self) -> None:
@@ -104,73 +102,63 @@ class PatchNBMF(CalibratedNBMF):
         self.grid = patches.PatchGrid(self.schema.shape, self.side, self.patch_size, self.cells)
         self._at_once = max(1, _PATCHES_AT_ONCE // self.grid.positions)
         features = self.cells**2 * (self.rank + 2 * self.schema.shape[0])
-        self.read_out = KernelRidge(features, self.schema.classes, self._saved_landmarks)
+        self.read_out = KernelRidge(features, self.schema.classes)
         self.register_buffer("contrast", torch.ones(()))
 
-    def qubo_counts(self, samples: int, training: bool) -> list[int]:
+    def qubo_counts(self, samples: int, stage: Stage) -> list[int]:
         """Return upper bounds, since blank patches are never solved."""
-        if training:
-            return self.batch_sizes(self._drawn_before(samples))
-        whole, rest = divmod(samples, self._at_once)
-        return [self._at_once * self.grid.positions] * whole + self.batch_sizes(rest * self.grid.positions)
-
-    def read_out_counts(self, samples: int) -> list[int]:
-        one = min(1, samples)  # The landmarks and the other images are encoded apart.
-        return self.qubo_counts(samples - one, training=False) + self.qubo_counts(one, training=False)
+        if stage == "training":
+            return [self._drawn_before(samples)]
+        apart = min(1, samples) if stage == "read-out" else 0  # The landmarks and the other images are encoded apart.
+        whole, rest = divmod(samples - apart, self._at_once)
+        return [images * self.grid.positions for images in [self._at_once] * whole + [rest, apart]]
 
     @property
     def _draw_size(self) -> int:
-        return min(self.patches_per_epoch, sum(self.counts) * self.grid.positions)
+        return min(self.patches_per_epoch, self.training_data.total * self.grid.positions)
 
-    def _drawn_before(self, place: int) -> int:
-        """Return the number of patches that an epoch draws from the images before `place`. All give about as many."""
-        return -(-place * self._draw_size // max(1, sum(self.counts)))
+    def _drawn_before(self, index: int) -> int:
+        """Return the number of patches that an epoch draws from the images before `index`. All give about as many."""
+        return -(-index * self._draw_size // max(1, self.training_data.total))
 
-    def _draw(self, rows: Tensor, place: int, *keys: int) -> Tensor:
-        """Return a training batch's share of a draw, as centred patches."""
-        first, last = self._drawn_before(place), self._drawn_before(place + len(rows))
-        sources = torch.arange(first, last, device=self.device) * sum(self.counts) // max(1, self._draw_size) - place
-        used, sources = sources.unique(return_inverse=True)
-        spots = self.uniform(first, (last - first, 2), self.current_epoch, _POSITIONS, *keys)
+    def _draw(self, rows: Tensor, first: int) -> tuple[Tensor, Tensor]:
+        """Return the centred patches that this epoch draws from a training batch, and the index of each one's image."""
+        start, stop = self._drawn_before(first), self._drawn_before(first + len(rows))
+        sources = torch.arange(start, stop, device=self.device) * self.training_data.total // max(1, self._draw_size)
+        used, images = (sources - first).unique(return_inverse=True)
+        keys = (self.current_epoch, _POSITIONS) if self.is_initialized else (0, _POSITIONS, 0)
+        spots = streams.uniform(start, (stop - start, 2), self.seed, *keys).to(self.device)
         down, across = (spots * spots.new_tensor(self.grid.extent)).long().T
-        return patches.centred(self.grid.patches(self.grid.images(rows[used]))[sources, down, across])
+        return patches.centred(self.grid.patches(self.grid.images(rows[used]))[images, down, across]), sources
 
     def initialize(self) -> None:
-        if not self.is_initialized:
-            drawn = (self._draw(rows, place, 0) for rows, _, place in self.placed_batches())
-            squares = sum((rows.double().square().sum() for rows in drawn), self.contrast.new_zeros(()).double())
-            self.contrast.copy_((processes.total(squares) / max(1, self._draw_size)).sqrt().clamp_min(1e-4))
+        drawn = (self._draw(rows, first)[0] for rows, _, first in self.indexed_batches())
+        squares = sum((rows.double().square().sum() for rows in drawn), self.contrast.new_zeros(()).double())
+        self.contrast.copy_((distributed.all_reduce(squares) / max(1, self._draw_size)).sqrt().clamp_min(1e-4))
         super().initialize()
+        self.read_out_is_stale = True
 
-    def _drawn_halves(self, rows: Tensor, place: int, *keys: int) -> tuple[Tensor, int]:
-        """Return a row for each drawn patch, zero if it is blank, and the first one's place in the draw."""
-        drawn = self._draw(rows, place, *keys)
+    def training_batch(self, rows: Tensor, labels: Tensor | None, first: int) -> Batch:
+        drawn, sources = self._draw(rows, first)
         halves, kept, _ = patches.halves(drawn, self.contrast)
-        return halves.new_zeros(len(drawn), self.width).index_copy_(0, kept, halves), self._drawn_before(place)
+        blocks = torch.full_like(sources, -1).index_fill_(0, kept, 0)  # Blank patches are left out.
+        rows = halves.new_zeros(len(drawn), self.width).index_copy_(0, kept, halves)
+        return Batch(rows, self._drawn_before(first), blocks, sources)
 
-    def begin(self, rows: Tensor, labels: Tensor | None, place: int) -> Tensor:
-        halves, first = self._drawn_halves(rows, place, 0)
-        super().begin(halves, None, first)
-        return torch.zeros(len(rows), 0, dtype=torch.uint8)  # No patch comes back, so no code is stored.
+    def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
+        super().learn(rows, labels, first)
+        return {}  # The codes are those of patches, and not of the batch's samples.
 
-    def learn(self, rows: Tensor, labels: Tensor | None, stored: Tensor, place: int) -> Outputs:
-        halves, first = self._drawn_halves(rows, place)
-        self.h_step(halves, None, None, first)
-        return {}
-
-    def by_block(self, rows: Tensor, labels: Tensor | None) -> Iterator[tuple[int, Tensor]]:
-        yield 0, rows.any(dim=1).nonzero()[:, 0]
-
-    def update_basis(self) -> None:
-        super().update_basis()
+    def update(self) -> None:
+        super().update()
         self.read_out.clear()
 
     def _maps(self, rows: Tensor) -> Iterator[Tensor]:
         """Yield what is pooled, a few images at a time, shape (images, positions, rank + 2 × channels)."""
-        for some in rows.split(self._at_once):
+        for index, some in enumerate(rows.split(self._at_once)):
             images = self.grid.images(some)
             halves, kept, contrasts = patches.halves(patches.centred(self.grid.patches(images)), self.contrast)
-            codes = torch.from_numpy(self.solve(halves, self.basis, seed=derive_seed(self.seed))[0]).to(self.device)
+            codes = self.solve(halves, sources=index * self._at_once + kept // self.grid.positions).codes
             levels = images.flatten(2).mT.clamp(0, 1)
             maps = images.new_zeros(len(images), self.grid.positions, self.rank + 2 * images.shape[1])
             maps[..., self.rank :] = _BRIGHTNESS * torch.cat([levels, 1 - levels], dim=2)
@@ -194,60 +182,60 @@ class PatchNBMF(CalibratedNBMF):
     def infer(self, rows: Tensor) -> Outputs:
         self._check_read_out()
         pieces = [(self._pool(maps), maps[..., : self.rank].sign().mean(dim=1)) for maps in self._maps(rows)]
-        features, shares = map(torch.cat, zip(*pieces, strict=True))
+        features, fractions = map(torch.cat, zip(*pieces, strict=True))
         scores = torch.cat([self.read_out(some) for some in features.split(_IMAGES_AT_ONCE)])
-        return {"codes": shares, "probabilities": self.probabilities(scores)}
+        return {"codes": fractions, "probabilities": self.calibration(scores)}
 
-    def encode(self, rows: Tensor) -> Tensor:
-        return self.infer(rows)["codes"]
-
-    def rebuild(self, outputs: Outputs) -> None:  # type: ignore[override]
+    def decode(self, outputs: Outputs) -> None:
         return None
-
-    def score(self, rows: Tensor, labels: Tensor | None, outputs: Outputs) -> None:
-        super().score(rows, labels, {"probabilities": outputs["probabilities"]})
 
     @torch.no_grad()
     def explain(self, samples: Tensor) -> Outputs:
-        """Share out the logit of each image's predicted class, less a baseline near zero (`KernelRidge.slopes`).
+        """Divide each image's margin, the log of its likeliest class's probability over the runner-up's, among causes.
+
+        Each feature gets its term of `KernelRidge.secant_gradients`. What those leave, which holds the classes' biases,
+        goes to the features in proportion to their squares, whose sum is 1.
 
         Returns:
-            "contributions" (samples, rank), by part, and "brightness" (samples,), which together add up to it;
-            "evidence" (samples, height, width), the same by pixel; and "probabilities".
+            "contributions" (samples, rank), by part, and "brightness" (samples,), which together add up to the margin;
+            "evidence" (samples, height, width), the same by pixel; "margin"; and "probabilities".
         """
         rows, pieces = self.rows(samples), []
         self._check_read_out()
         for maps in self._maps(rows):
             windows, features = self.grid.windows(maps), self._pool(maps)
             scores = self.read_out(features)
-            credit = (self.read_out.slopes(features, scores.argmax(dim=1)) * features * self.sharpness).float()
-            credit = credit.unflatten(1, (len(windows), -1))
+            logits, classes = self.calibration.logits(scores).topk(2, dim=1)
+            margin = logits[:, 0] - logits[:, 1]
+            credit = (
+                self.read_out.secant_gradients(features, *classes.T) * features * self.calibration.inverse_temperature
+            )
+            credit += (margin - credit.sum(dim=1))[:, None] * features.square()
+            credit = credit.to(maps).unflatten(1, (len(windows), -1))
             by_position = (windows.T @ (credit / (windows @ maps).clamp_min(1e-30)) * maps).sum(dim=2)
-            pieces.append((self.probabilities(scores), self.grid.spread(by_position), credit.sum(dim=1)))
-        probabilities, evidence, credit = map(torch.cat, zip(*pieces, strict=True))
+            pieces.append((self.calibration(scores), self.grid.spread(by_position), credit.sum(dim=1), margin.to(maps)))
+        probabilities, evidence, credit, margin = map(torch.cat, zip(*pieces, strict=True))
         by_part = {"contributions": credit[:, : self.rank], "brightness": credit[:, self.rank :].sum(dim=1)}
-        return {"probabilities": probabilities, "evidence": evidence} | by_part
+        return {"probabilities": probabilities, "evidence": evidence, "margin": margin} | by_part
 
     def _labelled_features(self, wanted: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
-        """Yield the features and the target scores of this process's training images at the `wanted` places."""
-        for rows, labels, place in self.placed_batches():
-            labels = self.required(labels)
-            for own in wanted[place : place + len(rows)].nonzero()[:, 0].split(self._at_once * 128):
+        """Yield the features and the target scores of this process's training images that are `wanted`."""
+        for rows, labels, first in self.indexed_batches():
+            assert labels is not None
+            for own in wanted[first : first + len(rows)].nonzero()[:, 0].split(self._at_once * 128):
                 targets = functional.one_hot(labels[own], self.schema.classes).double() - 1 / self.schema.classes
                 yield self._features(rows[own]), targets
 
     def fit_read_out(self) -> tuple[Tensor, Tensor]:
-        turns, views = self.turns(), self.views
-        chosen = turns < max(1, self.landmarks // views)
+        order, views = self.training_data.shuffled_order(self.seed), self.training_data.views
+        whole_runs = torch.arange(len(order), device=self.device) < len(order) // views * views
+        views = views if whole_runs.any() else 1  # A limit on the batches can cut a run of copies short.
+        chosen = (order < max(1, self.landmarks // views)) & (whole_runs | (views == 1))
         ours = [(features.cpu(), targets.cpu()) for features, targets in self._labelled_features(chosen)]
-        pieces = [piece for theirs in processes.gather(ours) for piece in theirs]
-        order = turns[chosen].argsort(stable=True)
+        pieces = [piece for theirs in distributed.all_gather(ours) for piece in theirs]
+        order = order[chosen].argsort(stable=True)
         landmarks, targets = (torch.cat(column).to(self.device)[order] for column in zip(*pieces, strict=True))
         del ours, pieces
         rest = None if chosen.all() else self._labelled_features(~chosen)
         scores = self.read_out.fit(landmarks, targets, rest, self.ridge, views)
         return scores, targets[::views][: len(scores)].argmax(dim=1)
-
-    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
-        self._saved_landmarks = len(checkpoint.get("state_dict", {}).get("read_out.landmarks", ()))
-        super().on_load_checkpoint(checkpoint)

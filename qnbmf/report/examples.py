@@ -98,7 +98,7 @@ def _add_pictures(example: Example, sample: Tensor, outputs: Outputs, white: flo
 
 def _add_cells(example: Example, sample: Tensor, outputs: Outputs, usage: Usage) -> None:
     """List a narrow table's features, or the largest of a wide one's, with a few missing cells that were filled in."""
-    scaled = usage.model.rows(sample[None])[0].cpu(), usage.model.rebuild({"codes": outputs["codes"][None]})[0].cpu()
+    scaled = usage.model.rows(sample[None])[0].cpu(), usage.model.decode({"codes": outputs["codes"][None]})[0].cpu()
     bars = torch.stack(scaled).nan_to_num()
     order = list(range(len(sample)))
     if len(sample) > _MOST_CELLS:

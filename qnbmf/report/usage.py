@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from qnbmf.models import cells
+from qnbmf import cells
 from qnbmf.models.base import Outputs
 from qnbmf.models.factorization import Factorization
 

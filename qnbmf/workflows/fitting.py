@@ -2,7 +2,6 @@
 
 import contextlib
 import dataclasses
-import signal
 from collections.abc import Iterator
 from typing import Any
 
@@ -10,6 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qnbmf.callbacks.signals import honouring_signals
 from qnbmf.datamodules import SourceDataModule
 from qnbmf.datamodules.base import Source
 from qnbmf.datamodules.samples import Samples
@@ -17,6 +17,7 @@ from qnbmf.datamodules.splitting import take
 from qnbmf.models.base import Model, Outputs
 from qnbmf.models.factorization import Factorization
 from qnbmf.models.recommended import Recipe
+from qnbmf.preprocessing import outliers
 from qnbmf.schema import Schema
 from qnbmf.training import Trainer, quiet, silent_trainer
 
@@ -32,21 +33,9 @@ def adjusted(recipe: Recipe, epochs: int | None = None, scaling: str = "auto", *
 
 @contextlib.contextmanager
 def running(**settings: Any) -> Iterator[Trainer]:
-    """Yield a silent Trainer.
-
-    Ctrl-C stays a KeyboardInterrupt, where Lightning would end the caller's program, and SIGTERM ends it with a
-    failure, where Lightning would report success.
-    """
-    with quiet():
-        trainer = silent_trainer(**settings)
-        try:
-            yield trainer
-        except SystemExit:
-            if trainer.received_sigterm:
-                raise SystemExit(128 + signal.SIGTERM) from None
-            if trainer.interrupted:
-                raise KeyboardInterrupt from None
-            raise
+    """Yield a silent Trainer, under which Ctrl-C and SIGTERM end the program as they would without it."""
+    with quiet(), honouring_signals(trainer := silent_trainer(**settings)):
+        yield trainer
 
 
 def train_recipe(recipe: Recipe, schema: Schema, samples: Samples) -> Factorization:
@@ -81,6 +70,15 @@ def predict(model: Model, samples: Samples) -> Outputs:
             whole[name][done : done + len(batch)] = values
         done += len(batch)
     return whole
+
+
+def wild_cell_notes(model: Model, samples: Samples) -> list[str]:
+    """Name the wild cells among all `samples`, whether or not the trained `model` has seen them."""
+
+    def rows() -> Iterator[Tensor]:
+        return map(model.unscaled_rows, batches(samples.suited_to(model)))
+
+    return outliers.describe(rows(), model.scaler.find_limits(rows), model.schema, samples.names)
 
 
 def at_most(samples: Samples, count: int, cells: int, seed: int) -> Samples:

@@ -102,7 +102,7 @@ def _run(schema: Schema, train: Samples, unseen: Tensor, rank: int, seed: int, s
     model = train_recipe(recipe, schema, train)
     rows, outputs, seen = model.rows(unseen), model(unseen), model.rows(train[:][0])
     mean = seen.nanmean(dim=0).nan_to_num(float(seen.nanmean()))
-    error, variance = (float((rows - guess).square().nansum()) for guess in (model.rebuild(outputs), mean))
+    error, variance = (float((rows - guess).square().nansum()) for guess in (model.decode(outputs), mean))
     return error / (variance or 1.0), outputs["codes"]
 
 

@@ -96,7 +96,7 @@ def test_an_earlier_result_survives_a_refusal_and_an_interruption(tmp_path_facto
     def interrupt(model):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(NBMF, "update_basis", interrupt)
+    monkeypatch.setattr(NBMF, "update", interrupt)
     with pytest.raises(SystemExit, match="130"):
         main([*arguments, "--overwrite"])
     assert snapshot(out) == before

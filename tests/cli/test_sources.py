@@ -11,7 +11,7 @@ from qnbmf.cli import main
 from qnbmf.cli.sources import add_data_options, open_data
 from qnbmf.errors import InputError
 from qnbmf.models import NBMF
-from qnbmf.models.scaling import Scaling
+from qnbmf.preprocessing.scaling import Scaling
 from qnbmf.training import silent_trainer
 
 RNG = np.random.default_rng(0)

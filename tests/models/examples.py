@@ -11,6 +11,7 @@ SMALL_MODELS = {
     "PatchNBMF": partial(models.PatchNBMF, rank=10, steps=10, patch_size=3, patches_per_epoch=1000, cells=2),
     "NMF": partial(models.NMF, rank=6, updates="multiplicative", encoding_steps=20),
     "NMFClassifier": partial(models.NMFClassifier, rank=10, encoding_steps=20),
+    "CodeClassifier": partial(models.CodeClassifier, rank=6, hidden=[12, 8]),
     "FCNN": partial(models.FCNN, hidden=[16]),
     "QuantumKMeans": partial(models.QuantumKMeans, 4),
     "DistanceClassifier": models.DistanceClassifier,

@@ -55,7 +55,7 @@ def test_the_class_with_the_least_brute_force_error_wins():
     assert torch.equal(outputs["probabilities"].argmax(dim=1), winners)
     assert torch.equal((outputs["codes"].float() @ model.class_weights).argmax(dim=1), winners)
     torch.testing.assert_close(
-        (model.rows(samples) - model.rebuild(outputs)).square().sum(dim=1), least, atol=1e-3, rtol=0
+        (model.rows(samples) - model.decode(outputs)).square().sum(dim=1), least, atol=1e-3, rtol=0
     )
 
 
@@ -107,7 +107,8 @@ def test_the_stated_qubo_counts_are_close_upper_bounds(make):
     images = np.random.default_rng(0).random((50, 8, 8))
     model = fitted(make(annealer=annealer), ArrayDataModule(images, np.arange(50) % 3, batch_size=25))
     model(torch.tensor(images[:5]))
-    stated = 4 * model.qubo_counts(25, True) + 2 * model.read_out_counts(25) + model.qubo_counts(5, False)
+    counts = model.qubo_counts
+    stated = 4 * counts(25, "training") + 2 * counts(25, "read-out") + counts(5, "evaluation")
     assert 0.9 * sum(stated) <= sum(solved) <= sum(stated)
     assert len(solved) <= len(stated)
 
@@ -122,8 +123,7 @@ def test_the_evidence_lies_on_the_mark_that_tells_the_class():
     assert (told["evidence"][:, :12, :12].sum(dim=(1, 2)) > 0.7 * told["evidence"].sum(dim=(1, 2))).all()
     total = told["contributions"].sum(dim=1) + told["brightness"]
     torch.testing.assert_close(told["evidence"].sum(dim=(1, 2)), total, rtol=1e-3, atol=1e-3)
-    # With two classes the logits are opposite, and the baseline is near zero.
-    torch.testing.assert_close(total, told["probabilities"].amax(dim=1).logit() / 2, atol=0.05, rtol=0)
+    torch.testing.assert_close(total, told["probabilities"].amax(dim=1).logit(), atol=1e-3, rtol=0)
 
 
 @pytest.mark.parametrize("shape", [(3, 8, 8), (3, 128, 128), (1, 9, 70)], ids=str)
@@ -193,7 +193,9 @@ def test_blur_is_a_gaussian_filter():
     images = np.random.default_rng(0).random((6, 9, 12))
     model = fitted(small_classwise(blur=1, scaling="none"), ArrayDataModule(images, np.arange(6) % 2), 1)
     expected = gaussian_filter(images, (0, 1, 1), mode="mirror", truncate=2).reshape(6, -1)
-    np.testing.assert_allclose(model.training_rows(model.rows(torch.tensor(images)), None), expected, atol=1e-5)
+    np.testing.assert_allclose(
+        model.training_batch(model.rows(torch.tensor(images)), None, 0).rows, expected, atol=1e-5
+    )
 
 
 def test_patches_classify_mnist_from_150_images(real_data):

@@ -74,7 +74,7 @@ def test_a_seed_gives_one_result_on_any_number_of_threads(make):
 def test_a_checkpoint_is_plain_data_and_predicts_alone_and_row_by_row(make):
     trainer = fit(model := make(), 2, data := digits())
     path = trainer.checkpoint_callback.path
-    assert torch.load(path, weights_only=True)["qnbmf"]["format"] == 1
+    assert torch.load(path, weights_only=True)["qnbmf"]["format"] == 2
     loaded, samples = models.Model.load_from_checkpoint(path), data.splits["test"][:6][0]
     assert type(loaded) is type(model)
     torch.testing.assert_close(loaded(samples), model.eval()(samples))

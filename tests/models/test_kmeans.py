@@ -13,9 +13,9 @@ from torch.utils.data import DataLoader, TensorDataset
 from qnbmf.datamodules import ArrayDataModule, IrisDataModule
 from qnbmf.datamodules.clusters import ClustersDataModule
 from qnbmf.errors import InputError
+from qnbmf.metrics import cluster_scores
 from qnbmf.models import Model, QuantumKMeans
-from qnbmf.models.agreement import agreement, contingency
-from qnbmf.models.projection import Projection
+from qnbmf.preprocessing.projection import Projection
 from qnbmf.quantum import METHODS, Exact, FakeDevice, Shots
 from qnbmf.training import silent_trainer
 
@@ -104,7 +104,7 @@ def test_test_metrics_agree_with_scikit_learn():
 @given(st.lists(st.tuples(st.integers(0, 3), st.integers(0, 2)), min_size=1, max_size=30))
 def test_agreement_matches_brute_force(pairs):
     clusters, labels = torch.tensor(pairs).T
-    found = agreement(contingency(clusters, labels, (4, 3)))
+    found = cluster_scores(labels, clusters)
     best = max(float((torch.tensor(names)[clusters] == labels).double().mean()) for names in permutations(range(4)))
     assert found == pytest.approx({"matched_accuracy": best, "ari": adjusted_rand_score(labels, clusters)})
 

@@ -1,6 +1,7 @@
 """Starts, the search, reseeding and the penalty on active parts."""
 
 import itertools
+import math
 
 import numpy as np
 import pytest
@@ -10,11 +11,13 @@ from hypothesis import strategies as st
 from lightning.pytorch.callbacks import LambdaCallback
 from sklearn.datasets import load_digits
 
+from qnbmf.annealers import AutoAnnealer
+from qnbmf.core import Objective, coding
+from qnbmf.core.reseeding import reseed
+from qnbmf.core.topk import TopK
 from qnbmf.datamodules import ArrayDataModule, PlantedDataModule
 from qnbmf.errors import InputError
 from qnbmf.models import NBMF
-from qnbmf.models.reseeding import reseed
-from qnbmf.models.shortlist import Shortlist
 from qnbmf.training import Trainer, silent_trainer
 
 DIGITS = load_digits().data[:60]
@@ -24,7 +27,7 @@ SEARCH = {"rank": 12, "steps": 30, "search_epochs": 4, "restarts": 2}
 def errors(model, epochs, data=DIGITS, **settings):
     """Fit, and return each epoch's training error."""
     seen = []
-    watch = LambdaCallback(on_train_batch_end=lambda *_: seen.append(model.tally.compute().get("relative_error")))
+    watch = LambdaCallback(on_train_batch_end=lambda *_: seen.append(model.metrics.compute().get("relative_error")))
     silent_trainer(max_epochs=epochs, callbacks=watch).fit(model, ArrayDataModule(data, **settings))
     return [error for error in seen if error is not None]
 
@@ -67,7 +70,8 @@ def test_a_search_resumes_exactly_and_ignores_the_batch_size():
 def test_codes_minimise_the_error_plus_the_penalty(seed, sparsity):
     rng = np.random.default_rng(seed)
     basis, rows = rng.random((6, 5)), 3 * rng.random((4, 5))
-    codes, squared = NBMF(6, sparsity=sparsity).solve(torch.tensor(rows), torch.tensor(basis))
+    found = coding.solve(torch.tensor(rows), torch.tensor(basis), None, Objective(sparsity=sparsity), AutoAnnealer())
+    codes, squared = found.codes.numpy(), found.errors
     every = np.array(list(itertools.product((0, 1), repeat=6)))
     best = (((rows[:, None] - every @ basis) ** 2).sum(axis=2) + sparsity * every.sum(axis=1)).min(axis=1)
     np.testing.assert_allclose(squared, ((rows - codes @ basis) ** 2).sum(axis=1), atol=1e-4)
@@ -91,18 +95,18 @@ def test_every_start_copes_with_more_parts_than_the_data_has(start, data):
 
 def test_a_weak_part_gives_way_only_to_a_better_one():
     for lack, renewed in [(0.1, []), (0.5, [1])]:
-        basis, worst = torch.tensor([[1.0, 0, 0], [0, 0.1, 0]]), Shortlist(2)
+        basis, worst = torch.tensor([[1.0, 0, 0], [0, 0.1, 0]]), TopK(2)
         worst.add(torch.ones(1), torch.tensor([[1, 0, lack]]), torch.tensor([[1, 0]]))
-        assert reseed(basis, torch.tensor([[9.0, 1], [1, 2]]), worst, None, weak=True) == renewed
+        assert reseed(basis, None, torch.tensor([[9.0, 1], [1, 2]]), worst, (0, math.inf), weak=True) == renewed
     assert basis[1].tolist() == [0, 0, 0.5]
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=30), st.integers(1, 8), st.integers(1, 8))
-def test_a_shortlist_is_the_top_of_a_stable_sort(keys, count, size):
-    shortlist = Shortlist(count)
+def test_a_top_is_the_top_of_a_stable_sort(keys, count, size):
+    top = TopK(count)
     for places in torch.arange(len(keys)).split(size):
-        shortlist.add(torch.tensor(keys)[places], places)
-    assert shortlist.of_all_processes()[0].tolist() == sorted(range(len(keys)), key=lambda i: -keys[i])[:count]
+        top.add(torch.tensor(keys)[places], places)
+    assert top.all_gather()[0].tolist() == sorted(range(len(keys)), key=lambda i: -keys[i])[:count]
 
 
 @pytest.mark.parametrize("settings", [{"restarts": 1}, {"start": "svd"}, {"sparsity": -1}, {"noise": -1}], ids=str)

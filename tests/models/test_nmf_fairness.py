@@ -16,24 +16,26 @@ SOLVERS = pytest.mark.parametrize(("updates", "solver"), [("multiplicative", "mu
 class Start(Callback):
     def on_train_epoch_start(self, trainer, model):
         if trainer.current_epoch == 0:
-            self.codes, self.basis = model.stored.double().numpy(), model.basis.detach().double().numpy()
+            self.codes, self.basis = model.codes.double().numpy(), model.basis.detach().double().numpy()
 
 
 def check_against_scikit_learn(model, data, solver, epochs):
     start = Start()
     silent_trainer(max_epochs=epochs, callbacks=[start], limit_val_batches=0).fit(model, datamodule=data)
-    rows = model.training_rows(*model.rows_and_labels(data.splits["train"][:])).double().numpy()
+    rows = model.training_batch(*model.rows_and_labels(data.splits["train"][:]), 0).rows.double().numpy()
     codes, basis, _ = non_negative_factorization(
         rows, start.codes, start.basis, model.rank, init="custom", solver=solver, max_iter=epochs, tol=0
     )
-    ours = np.linalg.norm(rows - model.stored.numpy() @ model.basis.detach().numpy())
+    ours = np.linalg.norm(rows - model.codes.numpy() @ model.basis.detach().numpy())
     assert ours == pytest.approx(np.linalg.norm(rows - codes @ basis), rel=0.01)
 
     # A new sample's code, against the same parts.
     new, parts = model.rows(data.splits["test"][:][0]), model.parts.double().numpy()
     rows = new.double().numpy()
     codes, *_ = non_negative_factorization(rows, H=parts, n_components=model.rank, update_H=False, solver=solver)
-    assert np.linalg.norm(rows - model.encode(new).numpy() @ parts) < 1.01 * np.linalg.norm(rows - codes @ parts)
+    assert np.linalg.norm(rows - model.infer(new)["codes"].numpy() @ parts) < 1.01 * np.linalg.norm(
+        rows - codes @ parts
+    )
 
 
 @SOLVERS

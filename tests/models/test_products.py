@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 
-from qnbmf.models.products import add_sums, correlate
+from qnbmf.core.products import add_sums, correlate
 
 
 @pytest.mark.parametrize("density", [0, 0.1, 1])

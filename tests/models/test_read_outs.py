@@ -7,8 +7,8 @@ from sklearn import kernel_ridge
 from sklearn.metrics.pairwise import rbf_kernel
 from torch.nn import functional
 
-from qnbmf.models import ridge
-from qnbmf.models.calibration import fit_sharpness
+from qnbmf.core import ridge
+from qnbmf.core.calibration import Calibration
 
 
 @pytest.fixture
@@ -46,21 +46,31 @@ def test_samples_beyond_the_landmarks_count_as_in_least_squares(problem, monkeyp
     np.testing.assert_allclose(held_out[0], predictions(2)[0], atol=1e-3)
 
 
-def test_slopes_share_out_the_whole_score(problem):
+def test_secant_gradients_give_the_whole_lead_over_the_rival(problem):
     features, targets, read_out = problem
     read_out.fit(features, targets, None, 0.1, 1)
-    shares = read_out.slopes(features, torch.ones(30, dtype=torch.long)) * features
-    baseline = (read_out.gamma * (features @ features.mean(dim=0) - 1)).exp() * read_out.weights[:, 1].sum()
-    np.testing.assert_allclose(shares.sum(dim=1), read_out(features)[:, 1] - baseline, atol=1e-4)
+    ones, lead = torch.ones(30, dtype=torch.long), torch.tensor([-1.0, 1]).double()
+    terms = read_out.secant_gradients(features, ones, 1 - ones) * features
+    baseline = (read_out.gamma * (features @ features.mean(dim=0) - 1)).exp() * (read_out.weights @ lead).sum()
+    np.testing.assert_allclose(terms.sum(dim=1), read_out(features) @ lead - baseline, atol=1e-4)
 
 
-def test_the_sharpness_that_drew_the_labels_is_found():
+def test_the_temperature_and_the_bias_that_drew_the_labels_are_found():
     generator = torch.Generator().manual_seed(0)
-    scores = torch.randn(20_000, 4, generator=generator)
-    labels = torch.multinomial((2.5 * scores).softmax(dim=1), 1, generator=generator)[:, 0]
-    assert fit_sharpness(scores, labels) == pytest.approx(2.5, rel=0.05)
+    scores, bias = torch.randn(20_000, 4, generator=generator), torch.tensor([2.0, 0, -0.5, -1.5])
+    labels = torch.multinomial((2.5 * scores + bias).softmax(dim=1), 1, generator=generator)[:, 0]
+    (calibration := Calibration(4)).fit(scores, labels, labels.bincount())
+    assert calibration.inverse_temperature == pytest.approx(2.5, rel=0.05)
+    np.testing.assert_allclose(calibration.bias - calibration.bias.mean(), bias, atol=0.1)
+
+
+def test_scores_that_say_nothing_give_the_classes_frequencies():
+    labels, scores = torch.tensor([0] * 900 + [1] * 96 + [2] * 4), torch.randn(1000, 3, generator=torch.manual_seed(0))
+    (calibration := Calibration(3)).fit(scores, labels, labels.bincount())
+    np.testing.assert_allclose(calibration(scores).mean(dim=0), [0.9, 0.096, 0.004], atol=0.002)
 
 
 def test_eight_right_answers_give_nine_tenths():
     scores, labels = torch.eye(2).repeat(4, 1), torch.arange(2).repeat(4)
-    assert (fit_sharpness(scores, labels) * scores[0]).softmax(dim=0)[0] == pytest.approx(0.9, abs=1e-4)
+    (calibration := Calibration(2)).fit(scores, labels, labels.bincount())
+    assert calibration(scores)[0, 0] == pytest.approx(0.9, abs=1e-4)

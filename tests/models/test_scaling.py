@@ -9,9 +9,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse
 
+from qnbmf import distributed
 from qnbmf.datamodules import ArrayDataModule, PlantedDataModule, TableDataModule
-from qnbmf.models import NBMF, processes
-from qnbmf.models.scaling import Scaler, Scaling
+from qnbmf.models import NBMF
+from qnbmf.preprocessing.outliers import clamped
+from qnbmf.preprocessing.scaling import Scaler, Scaling
 from qnbmf.schema import Schema
 from qnbmf.training import silent_trainer
 
@@ -45,7 +47,13 @@ def test_scaling_can_be_undone_and_depends_on_neither_unit_nor_batches(scaling, 
     scaler = fitted(scaling, rows)
     scaled = scaler(rows)
     assert torch.equal(scaled.isnan(), rows.isnan())
-    torch.testing.assert_close(scaler.inverse(scaled, rows), rows, equal_nan=True, rtol=1e-4, atol=1e-6)
+    torch.testing.assert_close(
+        scaler.inverse(scaled, rows),
+        clamped(rows, scaler.limits),
+        equal_nan=True,
+        rtol=1e-4,
+        atol=1e-3 if scaling == "standard" else 1e-6,
+    )
     torch.testing.assert_close(fitted(scaling, 256 * rows)(256 * rows), scaled, equal_nan=True, rtol=0, atol=0)
     torch.testing.assert_close(fitted(scaling, rows, batch)(rows), scaled, equal_nan=True)
 
@@ -69,8 +77,8 @@ def test_two_processes_find_what_one_does(scaling, monkeypatch):
         meeting.wait()
         return values
 
-    monkeypatch.setattr(processes, "gather", gather)
-    monkeypatch.setattr(processes, "total", lambda values: sum(gather(values)))
+    monkeypatch.setattr(distributed, "all_gather", gather)
+    monkeypatch.setattr(distributed, "all_reduce", lambda values: sum(gather(values)))
     with ThreadPoolExecutor(2) as pool:
         for scaler in pool.map(lambda share: fitted(scaling, share), [rows[:9], rows[9:]]):
             torch.testing.assert_close(scaler.state_dict(), whole.state_dict())

@@ -11,6 +11,7 @@ from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
 from qnbmf.callbacks import LastCheckpoint
+from qnbmf.metrics import Metrics
 
 
 class History(Logger):
@@ -40,13 +41,13 @@ class EpochTest(Callback):
     @torch.no_grad()
     def on_train_epoch_end(self, trainer: Any, model: Any) -> None:
         model.on_validation_start()  # A model with a read-out fits it here.
-        began, tally = time.perf_counter(), model.tally
+        began, of_training, model.metrics = time.perf_counter(), model.metrics, Metrics()
         model.eval()
-        model.on_test_epoch_start()
         for batch in trainer.datamodule.test_dataloader():
-            model.test_step(batch)
-        metrics = {f"test/{name}": value for name, value in model.tally.compute().items()}
-        model.tally = tally
+            rows, labels = model.rows_and_labels(batch)
+            model.score(rows, labels, model.infer(rows))
+        metrics = {f"test/{name}": value for name, value in model.metrics.compute().items()}
+        model.metrics = of_training
         model.train()
         for logger in trainer.loggers:  # Not through `model.log`, where early stopping would see them.
             logger.log_metrics(metrics, trainer.current_epoch)

@@ -19,7 +19,7 @@ from qnbmf.datamodules import DataModule
 from qnbmf.datamodules.splitting import take
 from qnbmf.errors import InputError, settings_error
 from qnbmf.models import Model
-from qnbmf.training import CONFIG_FORMAT, Trainer, restrict_configs
+from qnbmf.training import CONFIG_FORMAT, Trainer, epoch_limit, restrict_configs
 from qnbmf.workflows.comparison.plan import SECTIONS, SMALL_EPOCHS, SMALL_SIZES, Run
 from qnbmf.workflows.comparison.sklearn_models import estimator_of
 
@@ -78,6 +78,7 @@ def trainer_settings(run: Run) -> dict[str, Any]:
     settings = dict(vars(_built("trainer", _text(run, "trainer"), run.seed)))
     if not re.fullmatch(r"1|\[\d+\]", str(settings["devices"])):
         raise InputError("Each run of a comparison has one device. To run several at a time, pass --jobs.")
+    settings["max_epochs"] = epoch_limit(**settings)
     if run.small and not 0 <= settings["max_epochs"] <= SMALL_EPOCHS:
         settings["max_epochs"] = SMALL_EPOCHS
     return settings

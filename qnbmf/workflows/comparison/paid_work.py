@@ -6,8 +6,8 @@ from collections import defaultdict
 from typing import Any
 
 from qnbmf.errors import DryRun, InputError
+from qnbmf.integration.paid import Estimate
 from qnbmf.models import Model
-from qnbmf.models.planning import Estimate
 from qnbmf.spending import Cost, Meter
 from qnbmf.training import Trainer
 from qnbmf.workflows.comparison import instantiation
@@ -61,5 +61,5 @@ def _cost(run: Run, model: Model) -> Cost:
     with contextlib.suppress(DryRun):
         Trainer(**settings).fit(model, datamodule=data)
     batches = data.test_dataloader() if len(data.splits["test"]) else ()
-    tests = (model.cost(len(batch[0]), False) * (1 + epochs * run.test_every_epoch) for batch in batches)
+    tests = (model.cost(len(batch[0]), "evaluation") * (1 + epochs * run.test_every_epoch) for batch in batches)
     return sum([*count.stages.values(), *tests], Cost())

@@ -21,6 +21,7 @@ from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, QnbmfError
 from qnbmf.integration.records import RecordCalls
 from qnbmf.models import Model
+from qnbmf.models.factorization import Factorization
 from qnbmf.qubo import QuboBatch
 from qnbmf.spending import scrub
 from qnbmf.training import Trainer, quiet, silent_trainer
@@ -138,5 +139,4 @@ def _final(epochs: list[dict[str, float]], tested: dict[str, float]) -> dict[str
 
 
 def _storage(model: Any) -> dict[str, float]:
-    stored = getattr(model, "stored", None)
-    return {} if stored is None else {"code_bytes": stored.nbytes / max(1, len(stored))}
+    return {"code_bytes": model.code_bytes} if isinstance(model, Factorization) and model.code_bytes else {}

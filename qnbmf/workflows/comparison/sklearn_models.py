@@ -5,14 +5,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch.nn import functional
 
 from qnbmf.datamodules import DataModule
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
+from qnbmf.metrics import Metrics, class_scores, cluster_scores
 from qnbmf.models import Model
-from qnbmf.models.agreement import agreement, contingency
-from qnbmf.models.metrics import Tally
 
 
 def estimator_of(spec: Any, seed: int) -> Any:
@@ -43,7 +41,7 @@ def fit_and_score(estimator: Any, data: DataModule) -> dict[str, float]:
     metrics: dict[str, float] = {}
     for split in ("train", "val", "test"):
         if len(data.splits[split]):
-            scores = _score(estimator, *_arrays(data.splits[split]), data.schema.classes)
+            scores = _score(estimator, *_arrays(data.splits[split]))
             metrics |= {f"{split}/{name}": value for name, value in scores.items()}
     return metrics
 
@@ -53,28 +51,22 @@ def _arrays(samples: Samples) -> tuple[Any, Any]:
     return values.flatten(1).double().numpy(), labels[0].numpy() if labels else None
 
 
-def _score(estimator: Any, rows: Any, labels: Any, classes: int) -> dict[str, float]:
+def _score(estimator: Any, rows: Any, labels: Any) -> dict[str, float]:
     from sklearn.base import is_classifier, is_clusterer
 
-    tally = Tally()
     if is_classifier(estimator):
-        truth = torch.from_numpy(labels)
-        tally.add_predictions(functional.one_hot(torch.as_tensor(estimator.predict(rows)), classes).double(), truth)
-        metrics = tally.compute()
-        del metrics["cross_entropy"]  # That of hard decisions means nothing.
+        metrics = class_scores(labels, estimator.predict(rows))
         if hasattr(estimator, "predict_proba"):
             chances = estimator.predict_proba(rows)
             likelihoods = (chances * (estimator.classes_ == labels[:, None])).sum(axis=1)
             metrics["cross_entropy"] = float(-np.log(likelihoods.clip(min=1e-38)).mean())
         return metrics
     if is_clusterer(estimator) and hasattr(estimator, "predict"):
-        if labels is None:
-            return {}
-        clusters = torch.from_numpy(np.unique(estimator.predict(rows), return_inverse=True)[1])
-        return agreement(contingency(clusters, torch.from_numpy(labels), (int(clusters.max()) + 1, classes)))
+        return {} if labels is None else cluster_scores(labels, estimator.predict(rows))
     if not hasattr(estimator, "inverse_transform"):
         raise InputError(f"{type(estimator).__name__} neither classifies, assigns clusters nor rebuilds samples.")
     codes = estimator.transform(rows)
-    tally.add_codes(torch.as_tensor(codes))
-    tally.add_error(np.square(rows - estimator.inverse_transform(codes)).sum(), np.square(rows).sum(), rows.size)
-    return tally.compute()
+    errors = Metrics()
+    errors.add_codes(torch.as_tensor(codes))
+    errors.add_error(np.square(rows - estimator.inverse_transform(codes)).sum(), np.square(rows).sum(), rows.size)
+    return errors.compute()

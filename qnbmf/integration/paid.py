@@ -1,31 +1,24 @@
 """The callbacks that a model with a paid service adds to any Trainer: an estimate, and a checkpoint to stop at."""
 
 import contextlib
-import itertools
 import math
 import uuid
 from collections import Counter
-from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
-import torch
 from lightning.pytorch import Callback, Trainer
-from torch.utils.data import DataLoader
 
-from qnbmf.errors import InputError
-from qnbmf.models import inputs, processes
-from qnbmf.models.saving import EpochCheckpoint
+from qnbmf import distributed
+from qnbmf.integration.batches import extra_pass
+from qnbmf.integration.saving import LastCheckpoint
 from qnbmf.spending import Cost
 
-
-def annealing_cost(model: Any, counts: list[int]) -> Cost:
-    """Return what a model's annealer estimates for batches of so many QUBOs."""
-    return sum((model.annealer.cost(rows, model.rank) for rows in counts), Cost())
+Stage: TypeAlias = Literal["training", "evaluation", "read-out"]
 
 
 def guards(trainer: Any) -> list[Callback]:
     """Return the callbacks that `trainer` still lacks."""
-    needed = {Estimate: Estimate, EpochCheckpoint: StopCheckpoint}
+    needed = {Estimate: Estimate, LastCheckpoint: StopCheckpoint}
     return [make() for kind, make in needed.items() if not any(isinstance(c, kind) for c in trainer.callbacks)]
 
 
@@ -35,11 +28,12 @@ class Estimate(Callback):
     def on_train_start(self, trainer: Trainer, model: Any) -> None:
         if not getattr(model, "meter", None):
             return
-        endless, every = trainer.max_epochs in (None, -1), trainer.check_val_every_n_epoch or 1
-        epochs = range(every) if endless else range(trainer.current_epoch, trainer.max_epochs or 0)
-        batches, checks = trainer.num_training_batches, 0
-        one_epoch = _pass(lambda samples: model.cost(samples, True), trainer.train_dataloader, batches)
-        stages = {"training": one_epoch * len(epochs)}
+        batches, checks, every = trainer.num_training_batches, 0, trainer.check_val_every_n_epoch or 1
+        remaining = _remaining_epochs(trainer, 1 if model.sums_over_epoch else batches)
+        endless = math.isinf(remaining)
+        epochs = range(every) if endless else range(trainer.current_epoch, trainer.current_epoch + int(remaining))
+        sizes = Counter(len(samples) for samples, _ in model.training_data)
+        stages = {"training": _cost(model, sizes, "training") * len(epochs)}
         if trainer.enable_validation:
             trainer.validating = True  # Lightning opens these loaders only in the first epoch that needs them.
             trainer.fit_loop.epoch_loop.val_loop.setup_data()
@@ -49,8 +43,7 @@ class Estimate(Callback):
             if trainer.val_check_batch and trainer.val_check_batch != batches and math.isfinite(batches):
                 checks = int(checks * batches // trainer.val_check_batch)
             stages["validation"] = _evaluation(model, trainer.val_dataloaders, trainer.num_val_batches) * checks
-        if counts := getattr(model, "read_out_counts", None):  # It is fitted for each validation, and at the end.
-            once = _pass(lambda samples: annealing_cost(model, counts(samples)), trainer.train_dataloader)
+        if (once := _cost(model, sizes, "read-out")) != Cost():  # It is fitted for each validation, and at the end.
             stages["read-out"] = once * (checks + (not checks or epochs.stop % every != 0))
         span = f"{len(epochs)} epoch{'s' * (len(epochs) != 1)}"
         _announce(trainer, model, stages, f", for every {span} of a run without end" if endless else f", for {span}")
@@ -70,31 +63,36 @@ class Estimate(Callback):
             _announce(trainer, model, {stage: _evaluation(model, loaders, limits)})
 
 
-def _evaluation(model: Any, loader: Any, limits: list[Any]) -> Cost:
-    """Return the cost of one pass over a stage's loader, which Lightning may hold in a list."""
-    if isinstance(loader, list | tuple) and isinstance(loader[0], DataLoader):
-        loader = loader[0]
-    return _pass(lambda samples: model.cost(samples, False), loader, limits[0])
+def _remaining_epochs(trainer: Trainer, steps_per_epoch: float) -> float:
+    by_epochs = math.inf if trainer.max_epochs in (None, -1) else (trainer.max_epochs or 0) - trainer.current_epoch
+    if trainer.max_steps < 0:
+        return by_epochs
+    steps = (trainer.max_steps - trainer.global_step) * trainer.accumulate_grad_batches
+    return min(by_epochs, max(1, math.ceil(steps / steps_per_epoch)))
 
 
-def _pass(cost: Callable[[int], Cost], loader: Any, limit: float = math.inf) -> Cost:
-    """Return the sum of `cost(samples)` over this process's first `limit` batches."""
-    if isinstance(loader, Iterator):
-        raise InputError("Paid work is counted in advance, which would use up this iterator. Pass a DataLoader.")
-    with torch.random.fork_rng(devices=[]):  # A loader draws from the generator that training uses.
-        batches = itertools.islice(loader, int(limit) if math.isfinite(limit) else None)
-        sizes = Counter(len(inputs.unpack(batch)[0]) for batch in batches)
-    return sum((cost(samples) * count for samples, count in sizes.items()), Cost())
+def _evaluation(model: Any, loaders: Any, limits: list[Any]) -> Cost:
+    """Return the cost of one pass over a stage's loaders: one, or a list or a dictionary of them."""
+    if isinstance(loaders, dict):
+        loaders = list(loaders.values())
+    passes = zip(loaders if isinstance(loaders, list | tuple) else [loaders], limits, strict=True)
+    sizes = Counter(len(samples) for loader, limit in passes for samples, _ in extra_pass(model, loader, limit))
+    return _cost(model, sizes, "evaluation")
+
+
+def _cost(model: Any, sizes: Counter[int], stage: Stage) -> Cost:
+    """Return the cost of batches of the given `sizes`."""
+    return sum((model.cost(samples, stage) * count for samples, count in sizes.items()), Cost())
 
 
 def _announce(trainer: Trainer, model: Any, stages: dict[str, Cost], note: str = "") -> None:
-    everyone = processes.gather(stages)
+    everyone = distributed.all_gather(stages)
     whole = {name: sum((theirs.get(name, Cost()) for theirs in everyone), Cost()) for name in stages}
     model.meter.processes = len(everyone)
     model.meter.announce(whole, note, show=trainer.is_global_zero)
 
 
-class StopCheckpoint(EpochCheckpoint):
+class StopCheckpoint(LastCheckpoint):
     """For a Trainer without `LastCheckpoint`: a file of its own, which remains only if the fit is cut short."""
 
     def on_train_start(self, trainer: Trainer, model: Any) -> None:

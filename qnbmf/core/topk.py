@@ -1,12 +1,12 @@
-"""A few rows out of a stream."""
+"""The top k rows of a stream."""
 
 import torch
 from torch import Tensor
 
-from qnbmf.models import cells, processes
+from qnbmf import cells, distributed
 
 
-class Shortlist:
+class TopK:
     """Keeps the `count` entries with the largest keys. Of entries with equal keys, the earlier comes first.
 
     An entry is one row of each of some tensors. The result depends neither on the batches nor on the processes.
@@ -25,9 +25,9 @@ class Shortlist:
             found = [cells.selected(column, order).to_dense().cpu() for column in (keys, *entries)]
             self._columns = self._merge([self._columns, found])
 
-    def of_all_processes(self) -> list[Tensor]:
+    def all_gather(self) -> list[Tensor]:
         """Return the entries on the CPU, the largest key first, or an empty list if there are none."""
-        return self._merge(processes.gather(self._columns))[1:]
+        return self._merge(distributed.all_gather(self._columns))[1:]
 
     def _merge(self, lists: list[list[Tensor]]) -> list[Tensor]:
         columns = [torch.cat(pieces) for pieces in zip(*filter(None, lists), strict=True)]

@@ -1,28 +1,15 @@
-"""First guesses for the alternation, from a random subset of the rows. None calls an annealer."""
-
-from typing import Literal, TypeAlias
+"""Binary codes from rotated principal components."""
 
 import torch
 from torch import Tensor
 
-Start: TypeAlias = Literal["rotation", "samples", "random", "random_parts"]
+from qnbmf.core.objective import Objective
 
 _TURNS = 30
 _NEGLIGIBLE = 1e-5  # Of the largest singular value. Rounding to float32 leaves less.
 
 
-def subset_size(rank: int, width: int) -> int:
-    """Return the number of rows that a start looks at."""
-    return max(4 * rank, min(2048, 2**20 // width))
-
-
-def filled(rows: Tensor) -> Tensor:
-    """Return `rows` in float64, with the column's mean in each missing cell."""
-    rows = rows.double()
-    return torch.where(rows.isnan(), rows.nanmean(dim=0).nan_to_num(), rows)
-
-
-def rotated_codes(rows: Tensor, rank: int, generator: torch.Generator) -> Tensor:
+def rotated_codes(rows: Tensor, rank: int, objective: Objective, generator: torch.Generator) -> Tensor:
     """Return binary codes for `rows`, by turning their principal components until each takes nearly two values.
 
     A standardized variable s has E[s⁴] − E[s³]² ≥ 1, with equality only if it takes two values (Pearson). A
@@ -39,11 +26,21 @@ def rotated_codes(rows: Tensor, rank: int, generator: torch.Generator) -> Tensor
         values = white @ (rotation := left @ right)
         cubes = values**3
         rotation = white.T @ (1.5 * cubes.mean(dim=0) * values.square() - cubes) / len(rows) + 3 * rotation
-    parts = values.T @ centred
     codes = (draws[:, :rank] > 0).to(rows)
-    codes[:, :found] = _upper_cluster(values * (parts * parts.abs()).sum(dim=1).sign())  # Parts are nonnegative.
-    codes[:, found : found + 1] = 1  # Centring hides a part that every row has.
+    codes[:, :found] = _upper_cluster(values * _orientations(values, centred, rows.mean(dim=0), objective))
+    if not objective.offset:
+        codes[:, found : found + 1] = 1  # Centring hides a part that every row has.
     return codes
+
+
+def _orientations(values: Tensor, centred: Tensor, mean: Tensor, objective: Objective) -> Tensor:
+    """Return 1 for each component whose higher value stands for "has the part", and −1 for the others."""
+    parts = values.T @ centred
+    if not objective.signed:
+        return (parts * parts.abs()).sum(dim=1).sign()
+    if objective.offset:  # Either way fits alike, so the rarer value stands for the part.
+        return torch.where((values**3).sum(dim=0) < 0, -1, 1)
+    return torch.where(mean @ torch.linalg.pinv(parts) < 0, -1, 1)  # The mean is a sum of fractions of the parts.
 
 
 def _principal_components(centred: Tensor, draws: Tensor, count: int) -> Tensor:

@@ -3,29 +3,32 @@
 from collections.abc import Iterable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from qnbmf.models import processes
+from qnbmf import distributed
+from qnbmf.buffers import ResizableBuffers
 
 _NARROWNESS = 1.25  # The kernel is exp(−this) at the landmarks' mean squared distance.
 _SCORED = 2000  # The landmarks that are scored when they are not all the samples.
 _STRIP = 512
 
 
-class KernelRidge(nn.Module):
+class KernelRidge(ResizableBuffers):
     """scores(x) = Σᵢ exp(γ(x·xᵢ − 1)) aᵢ, for unit vectors x and *landmarks* xᵢ: a Gaussian kernel.
 
     The landmarks are training samples. If they are not all of them, the rest enter through sums (Nyström's method).
     """
 
+    resizable = ("landmarks", "weights")
+
     landmarks: Tensor
     weights: Tensor
     gamma: Tensor
 
-    def __init__(self, features: int, classes: int, landmarks: int = 0) -> None:
+    def __init__(self, features: int, classes: int) -> None:
         super().__init__()
-        self.register_buffer("landmarks", torch.zeros(landmarks, features))
-        self.register_buffer("weights", torch.zeros(landmarks, classes, dtype=torch.float64))
+        self.register_buffer("landmarks", torch.zeros(0, features))
+        self.register_buffer("weights", torch.zeros(0, classes, dtype=torch.float64))
         self.register_buffer("gamma", torch.ones(()))
 
     def clear(self) -> None:
@@ -40,19 +43,19 @@ class KernelRidge(nn.Module):
         """Return the scores, shape (samples, classes)."""
         return self.kernel(features) @ self.weights
 
-    def slopes(self, features: Tensor, classes: Tensor) -> Tensor:
-        """Return for each sample x the linear weights on its features that give its score for its class.
+    def secant_gradients(self, features: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
+        """Return for each sample x the linear weights on its features that give its class's lead over its rival.
 
-        They give it exactly, less the score that x would have if every landmark were their mean m. That is
-        Σᵢ aᵢ(k(x, xᵢ) − k(x, m)), and each term is x·(xᵢ − m) times the slope of a secant of the exponential. So what
-        all samples share gets no credit.
+        They give it exactly, less the lead that x would have if every landmark were their mean m. That is
+        Σᵢ aᵢ(k(x, xᵢ) − k(x, m)), and each term is x·(xᵢ − m) times the gradient of a secant of the exponential. So
+        what all samples share gets no credit.
         """
         features, mean = features.double(), self.landmarks.double().mean(dim=0)
         centred = self.landmarks - mean
         base = self.gamma * (features @ mean - 1)[:, None]
         gaps = self.gamma * (features @ centred.T)
         secants = torch.where(gaps.abs() > 1e-6, ((base + gaps).exp() - base.exp()) / gaps, base.exp())
-        return (self.gamma * secants * self.weights.T[classes]) @ centred
+        return (self.gamma * secants * (self.weights.T[classes] - self.weights.T[rivals])) @ centred
 
     def fit(
         self, landmarks: Tensor, targets: Tensor, rest: Iterable[tuple[Tensor, Tensor]] | None, ridge: float, views: int
@@ -83,7 +86,7 @@ class KernelRidge(nn.Module):
         gram, cross = torch.zeros_like(kernel), torch.zeros_like(targets)
         for features, theirs in rest:
             _add(gram, cross, self.kernel(features), theirs)
-        _add(processes.total(gram).add_(kernel, alpha=ridge), processes.total(cross), kernel, targets)
+        _add(distributed.all_reduce(gram).add_(kernel, alpha=ridge), distributed.all_reduce(cross), kernel, targets)
         gram.diagonal().mul_(1 + 1e-7)  # Two landmarks may be the same.
         factor = torch.linalg.cholesky(gram)
         self.weights = torch.cholesky_solve(cross, factor)

@@ -1,26 +1,30 @@
 """From the user's units to the model's, and back."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Literal, TypeAlias, get_args
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from qnbmf import cells, distributed
+from qnbmf.buffers import ResizableBuffers
 from qnbmf.errors import InputError
-from qnbmf.models import cells, processes
+from qnbmf.preprocessing import outliers
+from qnbmf.preprocessing.outliers import Passes
 from qnbmf.schema import Schema
 
-Scaling: TypeAlias = Literal["none", "max", "auto", "columns", "rows", "log", "minmax"]
-Passes: TypeAlias = Callable[[], Iterable[Tensor]]
+Scaling: TypeAlias = Literal["none", "max", "auto", "columns", "rows", "log", "minmax", "standard"]
+
+SHIFTING = ("minmax", "standard")  # These take negative values, and leave no zero where it was.
 
 _ALIKE = 16.0  # Columns whose peaks lie within this factor are taken to share a unit.
-_FLAG = 0.5  # Beside amounts, a column of yes and no counts as this share of a typical amount.
+_FLAG = 0.5  # Beside amounts, a column of yes and no counts as this fraction of a typical amount.
 _HEAVY = 5.0  # A tail is heavy if the largest sample is this many times the median one.
-_KEPT = 0.95  # The share of the samples that keep their size under a heavy tail.
+_KEPT = 0.95  # The fraction of the samples that keep their size under a heavy tail.
 _STEPS, _OCTAVES = 32, 64  # Sizes are counted in this many steps an octave, over this many octaves below 1.
 
 
-class Scaler(nn.Module):
+class Scaler(ResizableBuffers):
     """Scales samples by what it saw in the training data. Missing cells play no part in that, and stay missing.
 
     - "none" leaves samples alone, and "max" divides them by the largest magnitude.
@@ -31,10 +35,15 @@ class Scaler(nn.Module):
     - "rows" brings every sample to one size, so that only its mix counts.
     - "log" takes log(1 + x/m), with m a quarter of the column's mean nonzero cell. Parts then multiply.
     - "minmax" brings each column to [0, 1], and so takes negative values.
+    - "standard" gives each column a mean of 0 and a standard deviation of 1.
 
-    A sample's size is the root mean square of its observed cells.
+    A sample's size is the root mean square of its observed cells. Except under "none", the wild cells of a table are
+    first brought to the range of their column's other cells.
     """
 
+    resizable = ("limits",)
+
+    limits: Tensor  # Each column's lowest and highest ordinary value. It has no columns if there were no wild cells.
     divisor: Tensor
     offset: Tensor
     size: Tensor  # What samples are brought to ("rows"), or shrunk to ("auto"). 0 if they keep their sizes.
@@ -45,19 +54,35 @@ class Scaler(nn.Module):
         if scaling not in get_args(Scaling):
             raise InputError(f"scaling must be one of {get_args(Scaling)}, not {scaling!r}.")
         self.scaling = "max" if scaling == "auto" and schema.is_image else scaling
-        self.features = schema.features
+        self.features, self.is_image, self.shifts = schema.features, schema.is_image, scaling in SHIFTING
+        self.register_buffer("limits", torch.zeros(2, 0))
         self.register_buffer("divisor", torch.ones(() if self.scaling in {"none", "max", "rows"} else self.features))
-        self.register_buffer("offset", torch.zeros(self.features if self.scaling == "minmax" else ()))
+        self.register_buffer("offset", torch.zeros(self.features if self.shifts else ()))
         self.register_buffer("size", torch.zeros(()))
         self.register_buffer("span", torch.ones(()))
 
     def fit(self, batches: Passes) -> None:
-        """Fit to the training data: each call of `batches` is one pass over this process's rows."""
+        """Fit to the training data: each call of `batches` is one pass over this process's rows, of any precision."""
         if self.scaling == "none":
             return
-        if self.scaling == "minmax":
-            self._fit_range(batches)
-            return
+        limits = self.find_limits(batches)
+        self.limits = (self.limits[:, :0] if limits is None else limits).to(self.limits)
+
+        def ordinary() -> Iterable[Tensor]:
+            return (outliers.clamped(rows, self.limits) for rows in batches() if len(rows))
+
+        if self.shifts:
+            self._fit_shift(ordinary)
+        else:
+            self._fit_divisor(ordinary)
+
+    def find_limits(self, batches: Passes) -> Tensor | None:
+        """Return the range of each column's ordinary cells, if some cells of a table would upset this scaling."""
+        if self.is_image or self.scaling == "none":
+            return None
+        return outliers.find_limits(batches, self.features, centred=self.shifts, shared_unit=not self.divisor.ndim)
+
+    def _fit_divisor(self, batches: Passes) -> None:
         peaks, means = self._magnitudes(batches)
         if not (used := peaks > 0).any():
             return
@@ -71,7 +96,8 @@ class Scaler(nn.Module):
                 if amounts.any() and _alike(peaks[amounts]):
                     means[amounts] = means[amounts].mean()
                 means[flags] /= _FLAG
-            self.divisor.copy_(torch.where(used, means * (peaks / means)[used].max(), peaks.max()))
+            divisors = torch.where(used, means.double() * (peaks / means)[used].max(), peaks.max())
+            self.divisor.copy_(divisors.clamp_max(torch.finfo(self.divisor.dtype).max))
         if self.scaling in {"auto", "rows"}:
             median, kept, largest = self._size_quantiles(batches, (0.5, _KEPT, 1.0))
             heavy = largest > _HEAVY * median and kept < largest
@@ -79,36 +105,51 @@ class Scaler(nn.Module):
 
     def _magnitudes(self, batches: Passes) -> tuple[Tensor, Tensor]:
         """Return each column's largest magnitude, and the mean of its nonzero ones where that is needed."""
-        peaks = self.divisor.new_zeros(self.features)
-        sums = peaks.new_zeros(2, self.features, dtype=torch.float64)
-        for rows in filter(len, batches()):
-            plain = not rows.is_sparse and rows.min() >= 0  # NaN is not. A copy would take longer than all the rest.
-            magnitudes = rows if plain else cells.changed(rows, lambda values: values.abs().nan_to_num_())
+        sums = self.divisor.new_zeros(2, self.features, dtype=torch.float64)
+        peaks = torch.zeros_like(sums[0])
+        for magnitudes in map(cells.magnitudes, batches()):
             peaks = peaks.maximum(cells.peaks(magnitudes))
             if self.divisor.ndim:
                 sums[0] += cells.sums(magnitudes, dim=0)
                 sums[1] += cells.sums(cells.changed(magnitudes, torch.sign), dim=0)
-        totals, counts = processes.total(sums)
-        return _largest(peaks), (totals / counts.clamp_min(1)).float()
+        (totals, counts), peaks = distributed.all_reduce(sums), distributed.all_max(peaks)
+        self._check_precision(peaks)
+        return peaks.to(self.divisor), (totals / counts.clamp_min(1)).to(self.divisor)
 
-    def _fit_range(self, batches: Passes) -> None:
-        ends = self.divisor.new_full((2, self.features), -torch.inf)  # Minus the lowest value, and the highest.
-        for rows in filter(len, batches()):
+    def _fit_shift(self, batches: Passes) -> None:
+        ends = self.divisor.new_full((2, self.features), -torch.inf, dtype=torch.float64)
+        for rows in batches():
             ends = ends.maximum(torch.stack([-rows, rows]).nan_to_num_(-torch.inf).amax(dim=1))
-        ends = _largest(ends).nan_to_num(neginf=0.0)
-        self.offset.copy_(-ends[0])
-        self.divisor.copy_(torch.where(ends.sum(dim=0) > 0, ends.sum(dim=0), ends[1].abs()))
+        ends = distributed.all_max(ends).nan_to_num(neginf=0.0)  # Minus the lowest value, and the highest.
+        self._check_precision(ends.abs())
+        origin, spread = -ends[0], ends.sum(dim=0)
+        if self.scaling == "standard":
+            sums = ends.new_zeros(3, self.features)
+            for rows in batches():
+                values = rows - origin  # Their squares lose no digits to a large common level.
+                sums += torch.stack([(~values.isnan()).sum(dim=0), values.nansum(dim=0), values.square().nansum(dim=0)])
+            sums = distributed.all_reduce(sums)
+            mean, square = sums[1:] / sums[0].clamp_min(1)
+            origin, spread = origin + mean, (square - mean.square()).clamp_min(0).sqrt()
+        self.offset.copy_(origin)
+        self.divisor.copy_(
+            torch.where(spread > 0, spread, ends[1].abs()).clamp_max(torch.finfo(self.divisor.dtype).max)
+        )
         self.divisor.masked_fill_(self.divisor == 0, 1.0)
 
-    def _size_quantiles(self, batches: Passes, shares: tuple[float, ...]) -> list[float]:
+    def _check_precision(self, magnitudes: Tensor) -> None:
+        if 0 < (peak := float(magnitudes.max())) < 100 * torch.finfo(self.divisor.dtype).tiny:
+            raise InputError(f"The largest value is {peak:g}, too small for 32-bit floats. Use a smaller unit.")
+
+    def _size_quantiles(self, batches: Passes, fractions: tuple[float, ...]) -> list[float]:
         """Return quantiles of the nonzero sizes of the divided samples, rounded up to the next step."""
         counts = self.divisor.new_zeros(_STEPS * _OCTAVES, dtype=torch.int64)
         for rows in batches():
             sizes = _sizes(cells.divided(rows, self.divisor))
             steps = (-_STEPS * sizes[sizes > 0].double().log2()).long().clamp(0, len(counts) - 1)
             counts += steps.bincount(minlength=len(counts))
-        below = processes.total(counts).flip(0).cumsum(0)
-        return [2 ** ((int((below < share * int(below[-1])).sum()) + 1 - len(below)) / _STEPS) for share in shares]
+        below = distributed.all_reduce(counts).flip(0).cumsum(0)
+        return [2 ** ((int((below < q * int(below[-1])).sum()) + 1 - len(below)) / _STEPS) for q in fractions]
 
     @property
     def unit(self) -> float:
@@ -120,8 +161,10 @@ class Scaler(nn.Module):
         """Scale `rows`, shape (samples, features)."""
         if self.scaling == "none":
             return rows
-        if self.scaling == "minmax":
-            return ((rows - self.offset) / self.divisor).clamp_min(0)
+        rows = outliers.clamped(rows, self.limits)
+        if self.shifts:
+            rows = (rows - self.offset) / self.divisor
+            return rows.clamp_min(0) if self.scaling == "minmax" else rows
         if (self.divisor != 1).any():
             rows = cells.divided(rows, self.divisor)
         if self.scaling == "log":
@@ -129,9 +172,9 @@ class Scaler(nn.Module):
         return cells.divided(rows, self._excess(rows)) if self.size else rows
 
     def inverse(self, scaled: Tensor, rows: Tensor | None = None) -> Tensor:
-        """Return `scaled` in the user's units. Given the unscaled `rows` that it rebuilds, each gets its size back."""
+        """Return `scaled` in the user's units. Given the unscaled `rows` behind it, each gets its size back."""
         if self.size and rows is not None:
-            scaled = scaled * self._excess(cells.divided(rows, self.divisor))
+            scaled = scaled * self._excess(cells.divided(outliers.clamped(rows, self.limits), self.divisor))
         return self.in_user_units(scaled) + self.offset
 
     def in_user_units(self, parts: Tensor) -> Tensor:
@@ -147,6 +190,7 @@ class Scaler(nn.Module):
             "rows": "Every sample was brought to the median size, so parts show its mix and not its size.",
             "log": "Values were put on a logarithmic scale. A part shows its amounts alone; together, parts multiply.",
             "minmax": "Each column was brought to the range 0 to 1. Parts add to each column's lowest value.",
+            "standard": "Each column was measured from its mean, in standard deviations. Parts add to the means.",
         }
         if self.scaling in fixed:
             return fixed[self.scaling]
@@ -163,6 +207,14 @@ class Scaler(nn.Module):
         return torch.where(excess > (0 if self.scaling == "rows" else 1), excess, 1.0)
 
 
+def check_sign(scaling: Scaling, needs_nonnegative: bool) -> None:
+    """Refuse a scaling that gives negative values to a model that cannot take them."""
+    if needs_nonnegative and scaling == "standard":
+        raise InputError(
+            'scaling="standard" gives negative values. Choose "minmax", or allow signed parts or an offset.'
+        )
+
+
 def _alike(peaks: Tensor) -> bool:
     return bool(peaks.max() <= _ALIKE * peaks.min())
 
@@ -172,8 +224,3 @@ def _sizes(rows: Tensor) -> Tensor:
     if (gapped := sizes.isnan()).any():
         sizes[gapped] = rows[gapped].square().nanmean(dim=1).sqrt()
     return sizes
-
-
-def _largest(values: Tensor) -> Tensor:
-    """Return the largest of each entry over all processes."""
-    return torch.stack(processes.gather(values.cpu())).amax(dim=0).to(values.device)

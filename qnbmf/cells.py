@@ -26,12 +26,33 @@ def divided(rows: Tensor, divisor: Tensor) -> Tensor:
     return changed(rows, lambda values: values / divisor)
 
 
+def multiplied(rows: Tensor, factors: Tensor) -> Tensor:
+    """Return `rows` with each column multiplied by its entry of `factors`."""
+    return changed(rows, lambda values: values * of_columns(rows, factors))
+
+
+def of_columns(rows: Tensor, entries: Tensor) -> Tensor:
+    """Return `entries`, one for each column, lined up with the `stored` cells of `rows`."""
+    return entries[rows.indices()[1]] if rows.is_sparse else entries
+
+
 def sums(rows: Tensor, dim: int) -> Tensor:
     """Add up along `dim`, in float64."""
     if not rows.is_sparse:
         return rows.sum(dim=dim, dtype=torch.float64)
     values = rows.values().double()
     return values.new_zeros(rows.shape[1 - dim]).index_add_(0, rows.indices()[1 - dim], values)
+
+
+def counts(rows: Tensor, flags: Tensor) -> Tensor:
+    """Count each column's `flags`, of which there is one for each `stored` cell of `rows`."""
+    return rows.indices()[1][flags].bincount(minlength=rows.shape[1]) if rows.is_sparse else flags.sum(dim=0)
+
+
+def magnitudes(rows: Tensor) -> Tensor:
+    """Return the absolute values of `rows`, with zeros for missing cells."""
+    is_plain = not rows.is_sparse and rows.min() >= 0  # NaN is not. A copy would take longer than all that follows.
+    return rows if is_plain else changed(rows, lambda values: values.abs().nan_to_num_())
 
 
 def peaks(rows: Tensor) -> Tensor:
@@ -53,7 +74,7 @@ def selected(rows: Tensor, selection: slice | Tensor) -> Tensor:
     if not rows.is_sparse:
         return rows[selection]
     if isinstance(selection, slice):
-        if len(places := range(len(rows))[selection]) == len(rows):
+        if len(indices := range(len(rows))[selection]) == len(rows):
             return rows
-        selection = torch.tensor(places, dtype=torch.int64, device=rows.device)
+        selection = torch.tensor(indices, dtype=torch.int64, device=rows.device)
     return rows.index_select(0, selection).coalesce()

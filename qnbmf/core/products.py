@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from qnbmf.models import cells
+from qnbmf import cells
 
 _PIECE_CELLS = 2**18  # Dense rows are converted in pieces that stay in the CPU's cache.
 _WORTH_COMPILING = 2**19  # Cells.

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor, nn
 
+from qnbmf import distributed
 from qnbmf.errors import InputError
-from qnbmf.models import processes
 
 _MOST_FEATURES = 16_384  # Their covariance matrix takes 2 GiB.
 _CHUNK = 4096
@@ -34,19 +34,19 @@ class Projection(nn.Module):
 
     def fit(self, batches: list[Tensor]) -> None:
         """Fit to this process's batches of training rows, and those of the other processes."""
-        count = sum(processes.gather(sum(map(len, batches))))
+        count = sum(distributed.all_gather(sum(map(len, batches))))
         if not count:
             raise InputError("The training set is empty.")
         sums = torch.zeros_like(self.mean)
         for rows in batches:
             sums += rows.sum(dim=0, dtype=torch.float64)
-        self.mean.copy_(processes.total(sums) / count)
+        self.mean.copy_(distributed.all_reduce(sums) / count)
         if self.axes is not None:
             scatter = self.mean.new_zeros(len(self.mean), len(self.mean))
             for rows in torch.cat(batches).split(_CHUNK):
                 offsets = rows - self.mean
                 scatter.addmm_(offsets.T, offsets)
-            axes = torch.linalg.eigh(processes.total(scatter)).eigenvectors.flip(1)[:, : self.width]
+            axes = torch.linalg.eigh(distributed.all_reduce(scatter)).eigenvectors.flip(1)[:, : self.width]
             self.axes.copy_(axes * axes.gather(0, axes.abs().argmax(dim=0, keepdim=True)).sign())
 
     def forward(self, rows: Tensor) -> Tensor:

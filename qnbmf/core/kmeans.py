@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from qnbmf.models import processes
+from qnbmf import distributed
 from qnbmf.quantum.backends import Backend, Exact
 from qnbmf.quantum.methods import DestructiveInterference, Method
 
@@ -23,7 +23,7 @@ def plus_plus(points: Tensor, count: int, seed: int) -> Tensor:
         candidates = _draw(points, nearest if index else torch.ones_like(nearest), rng.random(trials if index else 1))
         distances = torch.addmm(lengths + candidates.square().sum(dim=1, keepdim=True), candidates, points.T, alpha=-2)
         distances = torch.minimum(distances.clamp_(min=0), nearest)
-        best = processes.total(distances.sum(dim=1)).argmin()
+        best = distributed.all_reduce(distances.sum(dim=1)).argmin()
         nearest = distances[best]
         centres.append(candidates[best])
     return torch.stack(centres)
@@ -31,16 +31,16 @@ def plus_plus(points: Tensor, count: int, seed: int) -> Tensor:
 
 def _draw(points: Tensor, weights: Tensor, quantiles: np.ndarray) -> Tensor:
     """Return the points at `quantiles` of the running sum of `weights` over all processes."""
-    shares = processes.gather(float(weights.sum()))
-    if not sum(shares):  # There are fewer distinct points than centres.
+    totals = distributed.all_gather(float(weights.sum()))
+    if not sum(totals):  # There are fewer distinct points than centres.
         return _draw(points, torch.ones_like(weights), quantiles)
-    edges, process = np.cumsum([0, *shares]), processes.position()[0]
+    edges, process = np.cumsum([0, *totals]), distributed.rank()
     targets = torch.from_numpy(quantiles * edges[-1]).to(points.device)
     ours = (edges[process] <= targets) & (targets < edges[process + 1])
-    places = torch.searchsorted(weights.cumsum(dim=0), targets[ours] - edges[process], right=True)
+    indices = torch.searchsorted(weights.cumsum(dim=0), targets[ours] - edges[process], right=True)
     drawn = points.new_zeros(len(targets), points.shape[1])
-    drawn[ours] = points[places.clamp_(max=len(points) - 1)]
-    return processes.total(drawn)
+    drawn[ours] = points[indices.clamp_(max=len(points) - 1)]
+    return distributed.all_reduce(drawn)
 
 
 class Lloyd:
@@ -65,10 +65,10 @@ class Lloyd:
     def step(self, seed: int = 0) -> float:
         """Assign the points and move the centres. Return the sum of the centres' squared moves."""
         due = (self._margins <= 0).nonzero()[:, 0]
-        for places in due.split(max(1024, _CHUNK_CELLS // max(self.centres.shape))):
-            self._assign(places, seed)
+        for indices in due.split(max(1024, _CHUNK_CELLS // max(self.centres.shape))):
+            self._assign(indices, seed)
         counts = self.clusters.bincount(minlength=len(self.centres))
-        totals = processes.total(torch.cat([self._sums, counts[:, None]], dim=1))
+        totals = distributed.all_reduce(torch.cat([self._sums, counts[:, None]], dim=1))
         sums, counts = totals[:, :-1], totals[:, -1:]
         if not counts.all():
             self._refill(sums, counts)
@@ -79,19 +79,19 @@ class Lloyd:
         self.centres, self.explained = centres, float((counts * centres.square()).sum())
         return float(moves.square().sum())
 
-    def _assign(self, places: Tensor, seed: int) -> None:
-        points, before = self.points.index_select(0, places), self.clusters.index_select(0, places)
+    def _assign(self, indices: Tensor, seed: int) -> None:
+        points, before = self.points.index_select(0, indices), self.clusters.index_select(0, indices)
         distances = self.backend.distances(self.method, points, self.centres, seed)
         least, clusters = distances.min(dim=1)
         if self.bounded:
             second = distances.scatter_(1, clusters[:, None], torch.inf).amin(dim=1)
-            self._margins.index_copy_(0, places, second.clamp_(min=0).sqrt_() - least.clamp_(min=0).sqrt_())
+            self._margins.index_copy_(0, indices, second.clamp_(min=0).sqrt_() - least.clamp_(min=0).sqrt_())
         changed = (clusters != before).nonzero()[:, 0]
         moved, left = points.index_select(0, changed), before[changed]
         self._sums.index_add_(0, clusters[changed], moved)
         if len(left) and left[0] >= 0:  # At the first step no point has a cluster to leave.
             self._sums.index_add_(0, left, moved, alpha=-1)
-        self.clusters.index_copy_(0, places, clusters)
+        self.clusters.index_copy_(0, indices, clusters)
 
     def _refill(self, sums: Tensor, counts: Tensor) -> None:
         """Give each empty cluster one of the points that lie farthest from their centres, as scikit-learn does."""
@@ -99,7 +99,7 @@ class Lloyd:
         gaps = torch.linalg.vector_norm(self.centres[self.clusters].sub_(self.points), dim=1)
         far = gaps.topk(min(len(empty), len(gaps))).indices
         ours = zip(gaps[far].tolist(), self.clusters[far].tolist(), self.points[far].tolist(), strict=True)
-        offers = sorted((offer for offers in processes.gather(list(ours)) for offer in offers), reverse=True)
+        offers = sorted((offer for offers in distributed.all_gather(list(ours)) for offer in offers), reverse=True)
         for cluster, (gap, donor, values) in zip(empty, offers, strict=False):
             if gap > 1e-12 * float(self.centres[donor].norm()):  # Else it sits on its centre, but for rounding.
                 sums[cluster], counts[cluster] = sums.new_tensor(values), 1

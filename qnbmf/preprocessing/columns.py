@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from qnbmf.models import processes
+from qnbmf import distributed
 
 _LEAST_RELEVANCE = 0.02
 _LEAST_DEVIATION = 0.15  # Otherwise a column that is nearly constant would outweigh all others.
@@ -28,7 +29,7 @@ class Columns(nn.Module):
         self.register_buffer("bend", torch.ones(features))
         self.register_buffer("weight", torch.ones(features))
 
-    def fit(self, batches: Callable[[], Iterable[tuple[Tensor, Tensor]]], classes: int) -> None:
+    def fit(self, batches: Callable[[], Iterable[tuple[Tensor, Any]]], classes: int) -> None:
         """Fit to the training data: each call of `batches` is one pass over this process's rows and labels."""
 
         def moments(change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -37,7 +38,7 @@ class Columns(nn.Module):
             for rows, labels in batches():
                 values = change(rows).double()
                 sums.index_add_(1, labels, torch.stack([values * 0 + 1, values, values.square()]).nan_to_num())
-            return processes.total(sums)
+            return distributed.all_reduce(sums)
 
         count, total, _ = moments(lambda rows: rows).sum(dim=1)
         mean = (total / count.clamp_min(1)).clamp(1e-6, 0.499)
@@ -48,7 +49,7 @@ class Columns(nn.Module):
         count = count.clamp_min(1)
         scatter = (squares - total.square() / count).clamp_min(1e-9)
         between = (by_class[1].square() / by_class[0].clamp_min(1)).sum(dim=0) - total.square() / count
-        # The share of variance between classes that hardly any column reaches by chance (Laurent and Massart's bound).
+        # The fraction of variance between classes that hardly any column reaches by chance (Laurent and Massart).
         tail = math.log(len(self.bend))
         chance = (classes - 1 + 2 * math.sqrt((classes - 1) * tail) + 2 * tail) / count
         relevance = (between / scatter - chance).clamp_min(0) + _LEAST_RELEVANCE

@@ -9,9 +9,9 @@ from torch import Tensor
 from torch.nn import functional
 
 _SMALLEST_SIDE = 20
-_SOFTNESS = 0.15  # A patch of this contrast, as a share of the typical one, is stretched to 71% of full length.
+_SOFTNESS = 0.15  # A patch of this contrast, as a fraction of the typical one, is stretched to 71% of full length.
 _BLANK = 0.03  # Below this contrast a patch has no code.
-_MARGIN, _REACH = 0.075, 0.48  # The border outside the cells as a share of a side; a window's σ in cells.
+_MARGIN, _REACH = 0.075, 0.48  # The border outside the cells as a fraction of a side; a window's σ in cells.
 
 
 @dataclass(frozen=True)
@@ -45,7 +45,7 @@ class PatchGrid:
 
     def images(self, rows: Tensor) -> Tensor:
         """Return `rows` as resized images."""
-        return resized(rows.float().unflatten(1, self.shape), self.extent)
+        return resized(rows.unflatten(1, self.shape), self.extent)
 
     def patches(self, images: Tensor) -> Tensor:
         """Return a view of shape (samples, height, width, channels, size, size). Edge pixels continue outward."""
@@ -60,11 +60,13 @@ class PatchGrid:
         return torch.kron(down, across).to(like)
 
     def spread(self, values: Tensor) -> Tensor:
-        """Share out `values`, shape (samples, positions), over each patch's pixels: shape (samples, height, width)."""
+        """Distribute `values`, shape (samples, positions), over each patch's pixels: shape (samples, height, width)."""
         maps = values.unflatten(1, (1, *self.extent))
         blur = functools.partial(functional.avg_pool2d, kernel_size=self.size, stride=1, padding=self.size // 2)
         smooth = blur(maps / blur(torch.ones_like(maps)))  # A patch at the edge has fewer pixels to give to.
-        return resized(smooth, self.shape[1:])[:, 0] * self.positions / math.prod(self.shape[1:])
+        pixels = math.prod(self.shape[1:])
+        spread = resized(smooth, self.shape[1:])[:, 0] * self.positions / pixels
+        return spread + (values.sum(dim=1) - spread.sum(dim=(1, 2)))[:, None, None] / pixels  # What resizing lost.
 
 
 def resized(images: Tensor, extent: tuple[int, ...]) -> Tensor:
@@ -84,7 +86,7 @@ def halves(rows: Tensor, typical: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     """Turn `centred` rows into nonnegative ones of about unit length: what is brighter, then what is darker.
 
     Returns:
-        Those of the rows that are not blank, their indices, and their contrasts as shares of the `typical` one.
+        Those of the rows that are not blank, their indices, and their contrasts as fractions of the `typical` one.
     """
     contrasts = torch.linalg.vector_norm(rows, dim=1) / typical
     kept = (contrasts > _BLANK).nonzero()[:, 0]

@@ -1,0 +1,138 @@
+"""The checkpoint format: Lightning's own, with a versioned record of plain data under "qnbmf"."""
+
+import dataclasses
+import functools
+import inspect
+import json
+import zipfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+from qnbmf import optim
+from qnbmf.errors import InputError
+
+M = TypeVar("M", bound=torch.nn.Module)
+
+FORMAT_VERSION = 2
+
+
+def read(path: str | Path) -> dict[str, Any]:
+    """Load a checkpoint onto the CPU without running code from it, and bring it to the present format."""
+    if not Path(path).is_file():
+        raise InputError(f"There is no checkpoint at {path}.")
+    try:
+        with zipfile.ZipFile(path) as archive:
+            if member := archive.testzip():  # torch reads on past a wrong checksum.
+                raise zipfile.BadZipFile(member)
+        checkpoint = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:  # What torch raises depends on where the damage lies.
+        raise InputError(f"{path} is damaged, or is not a checkpoint of plain data. Use another copy.") from error
+    record(checkpoint, str(path))
+    return checkpoint
+
+
+def record(checkpoint: Any, source: str = "The checkpoint") -> dict[str, Any]:
+    """Return our record in a loaded checkpoint, which is first brought to the present format, in place."""
+    entry = checkpoint.get("qnbmf") if isinstance(checkpoint, dict) else None
+    if not isinstance(entry, dict) or not {"format", "model", "schema"} <= entry.keys():
+        raise InputError(f"{source} was not written by a qnbmf model.")
+    if entry["format"] == 1:
+        _migrate_format_1(checkpoint, entry)
+    if entry["format"] != FORMAT_VERSION:
+        raise InputError(
+            f"{source} has format {entry['format']}, and this qnbmf reads up to {FORMAT_VERSION}. Upgrade qnbmf."
+        )
+    return entry
+
+
+def _migrate_format_1(checkpoint: dict[str, Any], entry: dict[str, Any]) -> None:
+    weights, scaling = checkpoint["state_dict"], checkpoint.get("hyper_parameters", {}).get("scaling", "max")
+    weights["_extra_state"] = pack({"schema": entry["schema"], "scaling": scaling, "trained": entry.pop("initialized")})
+    weights["scaler.limits"] = torch.zeros(2, 0)
+    if "sharpness" in weights:
+        weights["calibration.inverse_temperature"] = weights.pop("sharpness")
+        weights["calibration.bias"] = torch.zeros(len(entry["schema"]["class_names"]))
+    if (codes := entry.pop("codes", None)) is not None and codes.numel():
+        entry["codes"] = codes
+        if codes.is_floating_point():
+            entry["fingerprints"] = torch.full((len(codes),), torch.nan, dtype=torch.float64)
+        else:
+            entry["annealed"] = torch.ones(len(codes), dtype=torch.bool)
+    if encoder := entry.get("encoder"):
+        record(encoder)
+        weights.pop("encoder.sharpness", None)
+        weights.update({f"encoder.{name}": values for name, values in encoder["state_dict"].items()})
+    entry.update(format=2, epochs=checkpoint.get("global_step", 0))
+
+
+def model_class(checkpoint: dict[str, Any], base: type[M]) -> type[M]:
+    """Return the class of the model in `checkpoint`: `base`, or one of its subclasses that has been imported."""
+    name, kinds = record(checkpoint)["model"], [base]
+    for kind in kinds:
+        if kind.__name__ == name:
+            return kind
+        kinds += kind.__subclasses__()
+    raise InputError(f"The checkpoint holds a {name}, which is no {base.__name__} that has been imported.")
+
+
+def saved_arguments(checkpoint: dict[str, Any], kind: Any) -> dict[str, Any]:
+    """Return the arguments of a model's class that `checkpoint` may set: plain data, and nothing to import."""
+    saved = checkpoint.get("hyper_parameters", {})
+    return {name: value for name, value in saved.items() if name not in kind.unsaved and not name.startswith("_")}
+
+
+def restore(checkpoint: dict[str, Any], base: type[M], **overrides: Any) -> M:
+    """Return the model in `checkpoint`, with its optimizer. `overrides` replace or add arguments."""
+    kind = model_class(checkpoint, base)
+    model: Any = kind(**saved_arguments(checkpoint, kind) | overrides)
+    if "optimizer" not in overrides:
+        model.make_optimizer = saved_optimizer(checkpoint) or model.make_optimizer
+    model.on_load_checkpoint(checkpoint)
+    return model
+
+
+def describe_optimizer(optimizer: Optimizer) -> dict[str, Any]:
+    """Return an optimizer's class name and settings."""
+    accepted = inspect.signature(type(optimizer)).parameters
+    settings = {name: plain(value) for name, value in optimizer.defaults.items() if name in accepted}
+    return {"name": type(optimizer).__name__, "settings": settings}
+
+
+def saved_optimizer(checkpoint: dict[str, Any]) -> functools.partial[Optimizer] | None:
+    """Return a maker of the optimizer that `checkpoint` was trained with, if it is one of ours or torch's."""
+    description = record(checkpoint)["optimizer"]
+    kind: Callable[..., Any] | None = getattr(
+        optim, description["name"], getattr(torch.optim, description["name"], None)
+    )
+    if isinstance(kind, type) and issubclass(kind, Optimizer):
+        return functools.partial(kind, **description["settings"])
+    return None
+
+
+def plain(value: Any) -> Any:
+    """Return `value` in the types that load with `weights_only=True`, and that a config can hold."""
+    if isinstance(value, np.generic | np.ndarray | Tensor):
+        return value.tolist()
+    if isinstance(value, list | tuple):
+        return type(value)(plain(item) for item in value)
+    return str(value) if isinstance(value, Path) else value
+
+
+def pack(facts: dict[str, Any]) -> Tensor:
+    """Return `facts` as the bytes of their JSON, so that a `state_dict` that holds them still holds only tensors."""
+    return torch.frombuffer(bytearray(json.dumps(facts, default=dataclasses.asdict), "ascii"), dtype=torch.uint8)
+
+
+def unpack(packed: Tensor) -> dict[str, Any]:
+    """Undo `pack`. Lists come back as tuples."""
+
+    def with_tuples(facts: dict[str, Any]) -> dict[str, Any]:
+        return {name: tuple(value) if isinstance(value, list) else value for name, value in facts.items()}
+
+    return json.loads(packed.to("cpu", torch.uint8).numpy().tobytes(), object_hook=with_tuples)

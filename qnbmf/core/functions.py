@@ -1,0 +1,161 @@
+"""`encode` and `factorize`: NBMF on arrays and tensors, without a Trainer."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import torch
+from torch import Tensor
+
+from qnbmf import cells
+from qnbmf.annealers import AutoAnnealer
+from qnbmf.core import alternation, coding, starts
+from qnbmf.core.coding import Solver
+from qnbmf.core.objective import Objective
+from qnbmf.core.state import Batch, Settings, State, check_rank
+from qnbmf.errors import InputError, check_at_least
+from qnbmf.preprocessing.checking import check_rows
+from qnbmf.preprocessing.scaling import Scaler, Scaling, check_sign
+from qnbmf.qubo import derive_seed
+from qnbmf.schema import Schema, large_batch
+
+
+@dataclass(frozen=True, eq=False)
+class Factors:
+    """samples ≈ codes @ basis + offset. They are tensors if the samples were, and else arrays.
+
+    Attributes:
+        codes: Shape (samples, rank), of 0 and 1, as floats.
+        basis: Shape (rank, features), in the units of the samples.
+        offset: Shape (features,): zero, unless an offset or a scaling that shifts columns was asked for.
+        losses: The loss after each epoch, in scaled units.
+    """
+
+    codes: Any
+    basis: Any
+    offset: Any
+    losses: list[float]
+
+
+def encode(samples: Any, basis: Any, annealer: Solver | None = None, *, offset: Any = None, **options: Any) -> Any:
+    """Return the binary codes h that minimise ‖v − offset − h @ basis‖² for each sample v, as floats.
+
+    Args:
+        samples: An array, a tensor or a sparse matrix, shape (samples, features). NaN marks a missing cell.
+        basis: Shape (rank, features), of any sign.
+        annealer: Solves the QUBOs. `AutoAnnealer()` by default.
+        offset: Shape (features,), if every sample has one.
+        **options: `sparsity`, `prior` and `column_weights`, as in `Objective`.
+    """
+    rows, parts, objective = _as_tensor(samples, "samples"), _as_tensor(basis, "basis").to_dense(), Objective(**options)
+    check_rank(len(parts))
+    objective.check_sizes(*parts.shape)
+    check_rows(rows, Schema(parts.shape[1:]), nonnegative=False, missing=True)
+    if offset is not None and (offset := torch.as_tensor(offset).to(rows.device)).shape != parts.shape[1:]:
+        raise InputError(f"offset must have shape {tuple(parts.shape[1:])}, not {tuple(offset.shape)}.")
+    exact = parts.to(rows.device, torch.float64)
+    codes = _codes(_chunks(rows, None), exact, offset, objective, annealer or AutoAnnealer(), seed=0).to(parts.dtype)
+    return codes if isinstance(samples, Tensor) else codes.numpy()
+
+
+@torch.no_grad()
+def factorize(
+    samples: Any,
+    rank: int,
+    *,
+    epochs: int = 10,
+    tolerance: float = 0.0,
+    annealer: Solver | None = None,
+    scaling: Scaling = "max",
+    batch_size: int | None = None,
+    initial_codes: Any = None,
+    **options: Any,
+) -> Factors:
+    """Factorize `samples` into binary codes and a basis. `NBMF` finds the same factors from the same settings.
+
+    Args:
+        samples: An array, a tensor or a sparse matrix, shape (samples, features). NaN marks a missing cell.
+        rank: The number of parts.
+        epochs: The most alternations.
+        tolerance: Stop once an epoch after the search lowers the loss by less than this fraction. 0 never stops.
+        annealer: Solves the H step. `AutoAnnealer()` by default.
+        scaling: How samples are scaled for the fit.
+        batch_size: The samples in each H step. It changes the result only if learning is `online`.
+        initial_codes: Shape (samples, rank). The basis then starts as the one that fits them.
+        **options: `seed`, `signed`, `offset`, `penalty`, `optimizer` and the other arguments of `NBMF`.
+    """
+    check_at_least(0, epochs=epochs, tolerance=tolerance)
+    check_at_least(1, batch_size=batch_size)
+    data, settings, annealer = _as_tensor(samples, "samples"), Settings.of(**options), annealer or AutoAnnealer()
+    scaler = Scaler(scaling, schema := Schema(data.shape[1:])).to(data.device)
+    check_sign(scaling, settings.objective.needs_nonnegative)
+    if data.is_sparse and scaler.shifts:
+        raise InputError(f"scaling={scaling!r} shifts the zeros of a sparse matrix. Choose another, or make it dense.")
+    check_rows(data, schema, nonnegative=settings.objective.needs_nonnegative and not scaler.shifts, missing=True)
+    chunks = list(_chunks(data, batch_size))
+    scaler.fit(chunks.copy)
+    firsts = np.cumsum([0, *(chunk.shape[0] for chunk in chunks)]).tolist()
+    batches = [
+        Batch(scaler(chunk.to(scaler.divisor.dtype)), first) for chunk, first in zip(chunks, firsts, strict=False)
+    ]
+    del chunks
+
+    state = State.zeros(settings, rank, schema.features, like=scaler.divisor)
+    if initial_codes is None:
+        starts.initialize(state, settings, batches)
+    else:
+        _start_from(torch.as_tensor(initial_codes), state, settings, batches)
+    losses: list[float] = []
+    while state.epoch < epochs and not (state.epoch > settings.search.length and _has_converged(losses, tolerance)):
+        alternation.step(state, settings, lambda: batches, annealer)
+        assert state.current is not None
+        losses.append(state.current.loss)
+
+    basis, offset = state.block(0)
+    rows = (batch.rows for batch in batches)
+    codes = _codes(rows, basis, offset, settings.objective, annealer, derive_seed(settings.seed))
+    origin = scaler.inverse(torch.zeros_like(basis[0]) if offset is None else offset)
+    factors = [values.to(data.dtype) for values in (codes, scaler.in_user_units(basis), origin)]
+    codes, basis, origin = factors if isinstance(samples, Tensor) else (values.numpy() for values in factors)
+    return Factors(codes, basis, origin, losses)
+
+
+def _has_converged(losses: list[float], tolerance: float) -> bool:
+    return tolerance > 0 and len(losses) > 1 and abs(losses[-2] - losses[-1]) <= tolerance * abs(losses[-2])
+
+
+def _start_from(codes: Tensor, state: State, settings: Settings, batches: list[Batch]) -> None:
+    if codes.shape != (shape := (sum(map(len, batches)), state.rank)):
+        raise InputError(f"initial_codes must have shape {shape}, not {tuple(codes.shape)}.")
+    statistics = state.new_statistics()
+    for batch in batches:
+        statistics.add(batch.rows, codes[batch.first : batch.first + len(batch)].to(batch.rows.device))
+    starts.from_statistics(state, settings, statistics)
+
+
+def _codes(
+    chunks: Iterator[Tensor], basis: Tensor, offset: Tensor | None, objective: Objective, annealer: Solver, seed: int
+) -> Tensor:
+    return torch.cat([coding.solve(rows, basis, offset, objective, annealer, seed=seed).codes for rows in chunks])
+
+
+def _chunks(rows: Tensor, size: int | None) -> Iterator[Tensor]:
+    size = size or large_batch(cells.stored(rows).numel() / max(1, rows.shape[0]))
+    return (cells.selected(rows, slice(first, first + size)) for first in range(0, max(1, rows.shape[0]), size))
+
+
+def _as_tensor(values: Any, name: str) -> Tensor:
+    """Return a matrix of float32 or float64, coalesced if it is sparse, without a copy where none is needed."""
+    if scipy.sparse.issparse(values):
+        matrix = scipy.sparse.coo_array(values)
+        values = torch.sparse_coo_tensor(np.array(matrix.coords), matrix.data, matrix.shape, check_invariants=True)
+    elif not isinstance(values, Tensor):
+        if (array := np.asarray(values)).dtype.kind not in "biuf":
+            raise InputError(f"{name} must hold real numbers, not {array.dtype}.")
+        values = torch.from_numpy(np.require(array, requirements=["C", "W"]))
+    if values.ndim != 2 or not values.shape[1]:
+        raise InputError(f"{name} must be a matrix with a column for each feature, not of shape {tuple(values.shape)}.")
+    values = values.detach() if values.layout == torch.strided else values.detach().to_sparse_coo().coalesce()
+    return values if values.dtype == torch.float64 else values.float()

@@ -1,0 +1,241 @@
+"""What the alternation is told, what it is given, and what it carries from one step to the next."""
+
+import dataclasses
+import math
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self, TypeAlias, get_args
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.optim import Optimizer
+
+from qnbmf import distributed
+from qnbmf.core.objective import Objective
+from qnbmf.core.search import Search, SearchMemory
+from qnbmf.core.statistics import Statistics
+from qnbmf.core.topk import TopK
+from qnbmf.errors import InputError, check_at_least
+from qnbmf.optim import ClampedRMSprop
+from qnbmf.qubo import MAX_RANK, Codes, Flags
+
+Start: TypeAlias = Literal["rotation", "samples", "kmeans", "random", "random_parts"]
+Selection: TypeAlias = slice | Tensor  # Some rows of a batch.
+
+MAX_BASIS_CELLS = 2**25  # A fit holds about a hundred bytes for each.
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """How to alternate. `NBMF` describes the settings that are not described here.
+
+    Args:
+        objective: The loss.
+        search: The search for a better minimum. By default there is none.
+        warm_start: Whether the same samples come in every epoch, so that their codes are worth keeping.
+        sample_fraction: What start="samples" multiplies samples by.
+    """
+
+    objective: Objective = field(default_factory=Objective)
+    search: Search = field(default_factory=Search)
+    optimizer: Callable[[Iterable[Any]], Optimizer] = ClampedRMSprop
+    start: Start = "rotation"
+    steps: int = 100
+    final_rate: float = 0.002
+    online: bool = False
+    keep_better: bool = True
+    reseed: bool = True
+    warm_start: bool = True
+    sample_fraction: float = 0.2
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        check_at_least(1, steps=self.steps)
+        check_at_least(0, final_rate=self.final_rate, seed=self.seed)
+        if self.start not in get_args(Start):
+            raise InputError(f"start must be one of {get_args(Start)}, not {self.start!r}.")
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """Return the settings for `options` that are named as the arguments of `NBMF` are."""
+        of_objective = {entry.name: entry.name for entry in dataclasses.fields(Objective)}
+        of_search = {"search_epochs": "epochs", "noise": "noise", "momentum": "momentum", "restarts": "restarts"}
+        objective, search = (
+            {name: options.pop(option) for option, name in names.items() if option in options}
+            for names in (of_objective, of_search)
+        )
+        return cls(Objective(**objective), Search(**search), **options)
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    """Some training rows.
+
+    Attributes:
+        rows: Shape (samples, features): dense, with NaN for a missing cell, or sparse.
+        first: The index of the first row among those of all processes.
+        blocks: The block of the basis that factorizes each row, or −1 to leave the row out. By default, the first.
+        sources: The index of the sample that each row comes from, if the rows are not the samples themselves.
+    """
+
+    rows: Tensor
+    first: int = 0
+    blocks: Tensor | None = None
+    sources: Tensor | None = None
+
+    def __len__(self) -> int:
+        return self.rows.shape[0]
+
+    def by_block(self) -> Iterator[tuple[int, Selection]]:
+        """Yield each block that has rows here, with those rows."""
+        if self.blocks is None:
+            yield 0, slice(None)
+            return
+        for block in self.blocks[self.blocks >= 0].unique().tolist():
+            yield block, (self.blocks == block).nonzero()[:, 0]
+
+
+Passes: TypeAlias = Callable[[], Iterable[Batch]]  # Each call is one pass over this process's training rows.
+
+
+@dataclass(frozen=True, eq=False)
+class StoredCodes:
+    """This process's training codes, in order.
+
+    Attributes:
+        bits: The codes, with eight parts in a byte.
+        annealed: Whether each code is one that the annealer gave. No other is kept in place of a new one.
+    """
+
+    bits: NDArray[np.uint8]
+    annealed: Flags
+
+    @classmethod
+    def of(cls, codes: Tensor, annealed: bool) -> Self:
+        """Pack `codes`, shape (samples, rank)."""
+        return cls(np.packbits(codes.cpu().numpy(), axis=1), np.full(len(codes), annealed))
+
+    @classmethod
+    def joined(cls, pieces: list[Self]) -> Self:
+        """Return the codes of all `pieces`, one after another."""
+        return cls(np.concatenate([own.bits for own in pieces]), np.concatenate([own.annealed for own in pieces]))
+
+    def read(self, first: int, count: int, rank: int) -> tuple[Codes, Flags]:
+        """Return `count` codes and whether they are annealed. Past the end, there are new samples: they get zeros."""
+        codes, annealed = np.zeros((count, rank), np.uint8), np.zeros(count, np.bool_)
+        bits = self.bits[first : first + count]
+        codes[: len(bits)] = np.unpackbits(bits, axis=1, count=rank)
+        annealed[: len(bits)] = self.annealed[first : first + count]
+        return codes, annealed
+
+    def switch_off(self, parts: list[int], rank: int) -> None:
+        """Clear the bits of `parts` in every code."""
+        mask = np.packbits(np.isin(np.arange(rank), parts))
+        self.annealed[(self.bits & mask).any(axis=1)] = False
+        self.bits[...] &= ~mask
+
+
+@dataclass(eq=False)
+class Epoch:
+    """What the H steps of one epoch have gathered: statistics, each block's worst fitted rows, and the new codes.
+
+    At its end, `loss` is that of its codes under the basis of the W step.
+    """
+
+    statistics: Statistics
+    worst: list[TopK]
+    codes: list[StoredCodes] = field(default_factory=list)
+    rows: int = 0
+    loss: float = math.nan
+
+
+@dataclass(eq=False)
+class State:
+    """All that the alternation changes. Its functions update the tensors in place, so a module may own them.
+
+    Attributes:
+        basis: W, shape (blocks × rank, features).
+        offset: μ, shape (blocks, features), if the objective has one.
+        search: The memory of the search, if there is one.
+        blocks: The number of bases that are stacked in `basis`.
+        optimizer: Takes the W step.
+        epoch: The number of whole epochs so far.
+        codes: The training codes of the last whole epoch, if they belong to the basis.
+        statistics: What the last W step minimised the loss for.
+        current: What the epoch under way has gathered, or the last one.
+    """
+
+    basis: Tensor
+    offset: Tensor | None = None
+    search: SearchMemory | None = None
+    blocks: int = 1
+    optimizer: Optimizer | None = None
+    epoch: int = 0
+    codes: StoredCodes | None = None
+    statistics: Statistics | None = None
+    current: Epoch | None = None
+
+    @classmethod
+    def zeros(
+        cls, settings: Settings, rank: int, features: int, blocks: int = 1, like: Tensor | None = None
+    ) -> "State":
+        """Return a state before its start, with the type and the device of the tensor `like`."""
+        basis = zero_basis(rank, features, blocks, like)
+        settings.objective.check_sizes(rank, features)
+        offset = basis.new_zeros(blocks, features) if settings.objective.offset else None
+        return cls(basis, offset, SearchMemory(basis, offset) if settings.search.epochs else None, blocks)
+
+    @property
+    def rank(self) -> int:
+        """The number of parts in one block."""
+        return len(self.basis) // self.blocks
+
+    def block(self, block: int) -> tuple[Tensor, Tensor | None]:
+        """Return views of one block's basis and offset."""
+        return self.basis.detach().split(self.rank)[block], None if self.offset is None else self.offset[block]
+
+    def new_statistics(self) -> Statistics:
+        """Return the statistics of no rows."""
+        return Statistics(self.basis, self.blocks, self.offset is not None)
+
+    def history(self, settings: Settings) -> dict[str, Any]:
+        """Return what an exact resume needs beside the weights: all processes' codes, and the statistics."""
+        history: dict[str, Any] = {}
+        if self.codes is not None:
+            history["codes"] = distributed.joined(torch.from_numpy(self.codes.bits))
+            history["annealed"] = distributed.joined(torch.from_numpy(self.codes.annealed))
+        if settings.online and self.statistics is not None:
+            history["statistics"] = self.statistics.tensors()
+        return history
+
+    def restore_history(self, history: dict[str, Any]) -> None:
+        """Undo `history`, with any number of processes."""
+        if "codes" in history:
+            self.codes = StoredCodes(*(distributed.own_rows(history[name]).numpy() for name in ("codes", "annealed")))
+        if "statistics" in history:
+            self.statistics = self.new_statistics()
+            vars(self.statistics).update(history["statistics"])
+
+
+def check_rank(rank: int) -> None:
+    """Refuse a rank that no annealer takes."""
+    if not 1 <= rank <= MAX_RANK or rank != int(rank):
+        raise InputError(f"rank must be from 1 to {MAX_RANK}, not {rank}.")
+
+
+def zero_basis(rank: int, features: int, blocks: int = 1, like: Tensor | None = None) -> torch.nn.Parameter:
+    """Return a basis of zeros, shape (blocks × rank, features), or refuse one that no fit could hold in memory."""
+    check_rank(rank)
+    if (needed := blocks * rank * features) > MAX_BASIS_CELLS:
+        parts = f"{rank} parts" if blocks == 1 else f"{blocks:,} classes with {rank} parts"
+        advice = "use fewer features" if blocks == 1 else "check that the labels name classes and not samples"
+        raise InputError(
+            f"{parts} of {features:,} values each need {needed:,} values, and the limit is {MAX_BASIS_CELLS:,}. "
+            f"Lower the rank, or {advice}."
+        )
+    shape = (blocks * rank, features)
+    return torch.nn.Parameter(
+        torch.zeros(shape) if like is None else torch.zeros(shape, dtype=like.dtype).to(like.device)
+    )

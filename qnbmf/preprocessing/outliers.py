@@ -1,0 +1,151 @@
+"""Wild cells: the few values of a column that lie far beyond all its others, such as 999999 for "unknown"."""
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import torch
+from torch import Tensor
+
+from qnbmf import cells, distributed
+from qnbmf.schema import Schema
+
+Passes: TypeAlias = Callable[[], Iterable[Tensor]]  # Each call is one pass over this process's rows.
+
+_GAP = 3  # Wild cells lie beyond this many octaves of distance that hold no cell.
+_OCTAVES = 160
+_FRACTION = 0.02  # Of a column's cells. More than that are a group of their own. One cell can always be wild.
+_FEWEST_OTHERS = 10  # Nonzero ones.
+_ROUNDS = 3  # A wild cell pulls the mean along, and so can hide a smaller one.
+_NAMED = 5
+
+
+def find_limits(passes: Passes, features: int, *, centred: bool, shared_unit: bool = False) -> Tensor | None:
+    """Return the lowest and the highest ordinary value of each column, shape (2, features), or None if all are.
+
+    A column without wild cells gets infinite limits.
+
+    Args:
+        passes: Over the rows.
+        features: Their width.
+        centred: Whether distances are measured from a column's mean, and not from zero. The rows must then be dense.
+        shared_unit: Whether a cell is wild only if it also dwarfs the ordinary cells of all other columns.
+    """
+    limits = None
+    for _ in range(_ROUNDS if centred else 1):
+
+        def clamped_pass(limits: Tensor | None = limits) -> Iterable[Tensor]:
+            return (clamped(rows, limits) for rows in passes() if len(rows))
+
+        if (found := _find_once(clamped_pass, features, centred, shared_unit)) is None:
+            break
+        limits = found if limits is None else torch.where(found.isfinite(), found, limits)
+    return limits
+
+
+def clamped(rows: Tensor, limits: Tensor | None) -> Tensor:
+    """Return `rows` with each cell brought within its column's `limits`."""
+    if limits is None or not limits.numel():
+        return rows
+    low, high = (cells.of_columns(rows, bound) for bound in limits.to(rows.device, rows.dtype))
+    return cells.changed(rows, lambda values: values.clamp(low, high))
+
+
+def describe(batches: Iterable[Tensor], limits: Tensor | None, schema: Schema, ids: Any) -> list[str]:
+    """Return a note on each of the first cells of `batches` that lie outside `limits`, and one that counts the rest."""
+    if limits is None or not limits.numel():
+        return []
+    notes, count, first = [], 0, 0
+    for rows in batches:
+        values = cells.stored(rows)
+        wild = (values - cells.stored(clamped(rows, limits))).abs() > 0
+        positions = rows.indices().T[wild] if rows.is_sparse else wild.nonzero()
+        for (sample, column), value in zip(positions[: _NAMED - len(notes)].tolist(), values[wild], strict=False):
+            name = f'"{schema.feature_names[column]}"' if schema.feature_names else column
+            low, high = limits[:, column].tolist()
+            notes.append(
+                f"Sample {first + sample if ids is None else ids[first + sample]}, column {name}: {value:.7g} lies far "
+                f"outside the column's other values, {low:g} to {high:g}. It is kept from shaping the other samples' "
+                "result. If it stands for a missing value, empty the cell."
+            )
+        count, first = count + len(positions), first + len(rows)
+    return notes + ([f"{count - _NAMED:,} more cells are as far out."] if count > _NAMED else [])
+
+
+def _find_once(passes: Passes, features: int, centred: bool, shared_unit: bool) -> Tensor | None:
+    centres = _means(passes, features) if centred else None
+    peaks = torch.zeros(features, dtype=torch.float64)
+    for rows in passes():
+        peaks = peaks.maximum(cells.peaks(_distances(rows, centres)).cpu())
+    peaks = distributed.all_max(peaks)
+
+    counts = torch.zeros(2, features, dtype=torch.float64)  # Of the cells that are nonzero, and of those near the peak.
+    for rows in passes():
+        distances = _distances(rows, centres)
+        near = cells.of_columns(rows, (peaks / 2**_GAP).to(rows.device, rows.dtype))
+        counts[0] += cells.counts(rows, cells.stored(rows).abs() > 0).cpu()
+        counts[1] += cells.counts(rows, cells.stored(distances) > near).cpu()
+    nonzero, near_peak = sum(distributed.all_gather(counts), torch.zeros_like(counts))
+    allowed = (_FRACTION * nonzero).clamp_min(1).minimum(nonzero - _FEWEST_OTHERS)
+    suspects = ((near_peak <= allowed) & (peaks > 0)).nonzero()[:, 0]
+    if not len(suspects):
+        return None
+
+    reaches = torch.full_like(peaks, torch.inf)  # How far from its centre an ordinary cell can lie.
+    reaches[suspects] = _reaches(passes, centres, peaks, suspects, allowed[suspects])
+    if shared_unit:
+        reaches[peaks <= 2**_GAP * reaches.minimum(peaks).max()] = torch.inf
+    return _ordinary_range(passes, centres, reaches)
+
+
+def _reaches(passes: Passes, centres: Tensor | None, peaks: Tensor, suspects: Tensor, allowed: Tensor) -> Tensor:
+    """Count the `suspects`' cells by octave below their peak, and return the middle of the lowest gap, or infinity."""
+    histogram = torch.zeros(len(suspects) * _OCTAVES, dtype=torch.int64)
+    for rows in passes():
+        own, distances = _nonzero_cells(_distances(rows, centres), suspects)
+        octaves = (peaks[suspects[own]] / distances).log2().long().clamp(0, _OCTAVES - 1)
+        histogram += (own * _OCTAVES + octaves).bincount(minlength=len(histogram))
+    above = sum(distributed.all_gather(histogram), torch.zeros_like(histogram)).view(-1, _OCTAVES).cumsum(dim=1)
+    gaps = (above[:, :-_GAP] == above[:, _GAP:]) & (above[:, _GAP:] <= allowed[:, None])
+    gaps &= above[:, _GAP:] < above[:, -1:]
+    lowest = (gaps * torch.arange(1, gaps.shape[1] + 1)).amax(dim=1)
+    return torch.where(lowest > 0, peaks[suspects] / 2.0 ** (lowest + _GAP / 2).double(), torch.inf)
+
+
+def _ordinary_range(passes: Passes, centres: Tensor | None, reaches: Tensor) -> Tensor | None:
+    """Return the limits of the cells within reach of their centres, in the columns where those vary."""
+    if not len(columns := reaches.isfinite().nonzero()[:, 0]):
+        return None
+    ends = torch.full((2, len(columns)), 0.0 if centres is None else -torch.inf, dtype=torch.float64)
+    for rows in passes():
+        if centres is None:
+            own, values = _nonzero_cells(rows, columns)
+            ordinary = values.abs() <= reaches[columns[own]]
+            for end, signed in zip(ends, (-values, values), strict=True):
+                end.scatter_reduce_(0, own[ordinary], signed[ordinary], "amax")
+        else:
+            values = rows[:, columns].double().cpu()
+            ordinary = (values - centres[columns]).abs() <= reaches[columns]
+            ends = ends.maximum(torch.stack([-values, values]).where(ordinary, -torch.inf).amax(dim=1))
+    ends, limits = distributed.all_max(ends), torch.full((2, len(reaches)), torch.inf, dtype=torch.float64)
+    limits[:, columns] = ends.where(ends.sum(dim=0) > 0, torch.inf)
+    limits[0] = 0 - limits[0]
+    return limits if limits.isfinite().any() else None
+
+
+def _means(passes: Passes, features: int) -> Tensor:
+    sums = torch.zeros(2, features, dtype=torch.float64)
+    for rows in passes():
+        sums += torch.stack([rows.nansum(dim=0, dtype=torch.float64), (~rows.isnan()).sum(dim=0)]).cpu()
+    totals, counts = sum(distributed.all_gather(sums), torch.zeros_like(sums))
+    return totals / counts.clamp_min(1)
+
+
+def _distances(rows: Tensor, centres: Tensor | None) -> Tensor:
+    return cells.magnitudes(rows if centres is None else rows - centres.to(rows))
+
+
+def _nonzero_cells(rows: Tensor, columns: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the nonzero cells of some `columns` on the CPU: each one's index in `columns`, and its value."""
+    chosen = rows.index_select(1, columns.to(rows.device)).to_sparse_coo().coalesce().cpu()
+    kept = chosen.values().abs() > 0
+    return chosen.indices()[1][kept], chosen.values()[kept].double()
