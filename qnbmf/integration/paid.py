@@ -1,4 +1,4 @@
-"""The callbacks that a model with a paid service adds to any Trainer: an estimate, and a checkpoint to stop at."""
+"""The callbacks that a model with a paid service adds to any Trainer: an estimate, a record, a checkpoint."""
 
 import contextlib
 import math
@@ -10,15 +10,18 @@ from lightning.pytorch import Callback, Trainer
 
 from qnbmf import distributed
 from qnbmf.integration.batches import extra_pass
+from qnbmf.integration.records import RecordCalls, recorder_of
 from qnbmf.integration.saving import LastCheckpoint
 from qnbmf.spending import Cost
 
 Stage: TypeAlias = Literal["training", "evaluation", "read-out"]
 
 
-def guards(trainer: Any) -> list[Callback]:
-    """Return the callbacks that `trainer` still lacks."""
-    needed = {Estimate: Estimate, LastCheckpoint: StopCheckpoint}
+def guards(trainer: Any, model: Any) -> list[Callback]:
+    """Return the callbacks that `model` needs, and `trainer` still lacks."""
+    needed: dict[type, Any] = {Estimate: Estimate, LastCheckpoint: StopCheckpoint} if model.meter else {}
+    if recorder_of(model):
+        needed[RecordCalls] = RecordCalls
     return [make() for kind, make in needed.items() if not any(isinstance(c, kind) for c in trainer.callbacks)]
 
 

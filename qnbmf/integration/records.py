@@ -9,7 +9,7 @@ from typing import Any
 from lightning.pytorch import Callback, LightningModule, Trainer
 
 from qnbmf.spending import Recorder
-from qnbmf.spending.recorder import RUN_FILE
+from qnbmf.spending.recorder import RUN_FILE, Moment
 
 
 def recorder_of(model: LightningModule) -> Recorder | None:
@@ -42,39 +42,39 @@ class RecordCalls(Callback):
             moved = Path(trainer.ckpt_path or ".").resolve().parent.parent / named.name  # Along with its run.
             self._earlier = named if named.is_file() or not moved.is_file() else moved
 
-    def on_train_start(self, trainer: Trainer, model: LightningModule) -> None:
-        self._enter(trainer, model, "train")
+    def on_train_batch_start(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, model, "train", 0)  # Training counts the samples of all processes by itself.
 
-    def on_train_epoch_start(self, trainer: Trainer, model: LightningModule) -> None:
-        self._enter(trainer, model, "train")
+    def on_validation_batch_start(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, model, "val", _first_sample(trainer, trainer.val_dataloaders))
 
-    def on_validation_start(self, trainer: Trainer, model: LightningModule) -> None:
-        self._enter(trainer, model, "val")
+    def on_test_batch_start(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, model, "test", _first_sample(trainer, trainer.test_dataloaders))
 
-    def on_validation_end(self, trainer: Trainer, model: LightningModule) -> None:
-        self._enter(trainer, model, "train")
+    def on_predict_batch_start(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, model, "predict", _first_sample(trainer, trainer.predict_dataloaders))
 
-    def on_test_start(self, trainer: Trainer, model: LightningModule) -> None:
-        self._enter(trainer, model, "test")
+    def _between_batches(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, model, "other", None)
 
-    def on_predict_start(self, trainer: Trainer, model: LightningModule) -> None:
-        self._enter(trainer, model, "predict")
+    on_train_start = on_train_epoch_start = on_validation_start = on_test_start = on_predict_start = _between_batches
+    on_train_batch_end = on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _between_batches
 
     def teardown(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
         if recorder := recorder_of(model):
-            recorder.beside_run, recorder.stage, recorder.epoch = None, "", None
+            recorder.beside_run, recorder.moment = None, Moment()
 
     def on_exception(self, trainer: Trainer, model: LightningModule, exception: BaseException) -> None:
         self.teardown(trainer, model, "")
 
-    def _enter(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
+    def _enter(self, trainer: Trainer, model: LightningModule, stage: str, first_sample: int | None) -> None:
         if not (recorder := recorder_of(model)):
             return
-        recorder.stage, recorder.epoch = stage, trainer.current_epoch if trainer.state.fn == "fit" else None
         if self.path is None and not recorder.chosen:
             folder = Path(self.folder or trainer.log_dir or ".").resolve()
             self.path = trainer.strategy.broadcast(self._begin(folder, trainer) if trainer.is_global_zero else None)
-        recorder.beside_run = self.path
+        epoch = trainer.current_epoch if trainer.state.fn == "fit" else None
+        recorder.beside_run, recorder.moment = self.path, Moment(stage, epoch, first_sample)
 
     def _begin(self, folder: Path, trainer: Trainer) -> Path:
         earlier = self._earlier
@@ -87,6 +87,11 @@ class RecordCalls(Callback):
         elif earlier:
             print(f"{earlier} is gone, so {recorder.path} lacks the calls before this epoch.", file=sys.stderr)
         return recorder.path
+
+
+def _first_sample(trainer: Trainer, loader: Any) -> int | None:
+    """Return the index of this process's first sample. With several processes, only our own loaders can tell."""
+    return 0 if trainer.world_size == 1 else getattr(getattr(loader, "sampler", None), "first", None)
 
 
 def _claimed(folder: Path) -> Path:

@@ -194,8 +194,11 @@ class Model(LightningModule, ABC):
         if stage == "fit" and not hasattr(self, "schema"):
             self.adopt(stated if isinstance(stated, Schema) else self.training_data.infer_schema())
 
+    def teardown(self, stage: str) -> None:
+        self.batch_start = 0
+
     def configure_callbacks(self) -> list[Callback]:
-        return paid.guards(self.trainer) if self.meter else []
+        return paid.guards(self.trainer, self)
 
     def configure_optimizers(self) -> Optimizer:
         return self.make_optimizer(self.parameters())

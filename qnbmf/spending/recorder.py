@@ -4,7 +4,7 @@ import contextlib
 import json
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -52,19 +52,33 @@ def open_record(path: Path, *, write: bool) -> Iterator[sqlite3.Connection]:
         yield database
 
 
+@dataclass(frozen=True)
+class Moment:
+    """Where in a run calls are made.
+
+    Attributes:
+        stage: "train", "val", "test" or "predict" within a batch, "other" between batches, and "" outside a Trainer.
+        epoch: Within a fit.
+        first_sample: Is added to `QuboBatch.indices`. None says that they name no samples.
+    """
+
+    stage: str = ""
+    epoch: int | None = None
+    first_sample: int | None = 0
+
+
 @dataclass
 class Recorder:
     """Writes the calls of one annealer or backend. Threads and processes may write to one file at once.
 
     Attributes:
         chosen: The file that the user named, if any.
-        beside_run: The file of the run under way, which a Trainer sets along with `stage` and `epoch`.
+        beside_run: The file of the run under way, which a Trainer sets along with `moment`.
     """
 
     chosen: Path | None = None
     beside_run: Path | None = None
-    stage: str = ""
-    epoch: int | None = None
+    moment: Moment = field(default_factory=Moment)
 
     @classmethod
     def of(cls, record: bool | str | Path) -> "Recorder | None":
@@ -86,14 +100,15 @@ class Recorder:
         """Write the rows of `batch` that `keys` identify, and return the ID of each."""
         ids, grams, problems, setup_id = {}, {}, [], _id(setup.compressed)
         shared = _id(batch.gram) if batch.shares_gram else None
+        stage, epoch, first = self.moment.stage, self.moment.epoch, self.moment.first_sample
         for row, key in keys.items():
-            sample = None if batch.indices is None else int(batch.indices[row])
-            ids[row], gram = _id(*key, [self.stage, self.epoch, sample]), shared or _id(batch.gram[row])
+            sample = None if batch.indices is None or first is None else first + int(batch.indices[row])
+            ids[row], gram = _id(*key, [stage, epoch, sample]), shared or _id(batch.gram[row])
             if gram not in grams:
                 grams[gram] = _floats(batch.gram_of(row))
             start = None if batch.start is None else _bits(batch.start[row])
             terms = gram, _floats(batch.correlation[row]), float(batch.offset[row])
-            problems.append((ids[row], setup_id, self.stage, self.epoch, sample, row, *terms, start))
+            problems.append((ids[row], setup_id, stage, epoch, sample, row, *terms, start))
         self._insert({"setups": [(setup_id, setup.compressed)], "grams": grams.items(), "problems": problems})
         return ids
 
@@ -101,7 +116,7 @@ class Recorder:
         """Write each call, with its reads for each problem's ID."""
         setup_id, call_rows, read_rows = _id(setup.compressed), [], []
         for call, problems in calls:
-            call_rows.append((call.id, setup_id, self.stage, self.epoch, cached, call.details, call.npz))
+            call_rows.append((call.id, setup_id, self.moment.stage, self.moment.epoch, cached, call.details, call.npz))
             for problem, reads in problems.items():
                 counted = _bits(reads.codes), reads.occurrences.astype("<i8").tobytes()
                 chains = _floats(reads.chain_breaks), _bits(reads.broken), _json(reads.embedding), _json(reads.flipped)

@@ -169,7 +169,7 @@ def test_a_dry_run_prints_the_whole_fit_and_sends_nothing(service, capsys):
 def test_the_estimate_counts_the_circuits_of_a_gradient(service):
     model = DistanceClassifier(1, backend=IBMDevice(device=DEVICE, shots=8))
     silent_trainer(max_epochs=1).fit(model, data(2))
-    estimate = model.cost(2, training=True)
+    estimate = model.cost(2, "training")
     assert each(service, "circuits") == [4, 24]
     assert (estimate.problems, estimate.calls, estimate.seconds) == (28, 2, pytest.approx(model.meter.spent))
 

@@ -11,7 +11,9 @@ from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
 from qnbmf.callbacks import LastCheckpoint
+from qnbmf.integration.records import recorder_of
 from qnbmf.metrics import Metrics
+from qnbmf.spending.recorder import Moment, Recorder
 
 
 class History(Logger):
@@ -43,9 +45,13 @@ class EpochTest(Callback):
         model.on_validation_start()  # A model with a read-out fits it here.
         began, of_training, model.metrics = time.perf_counter(), model.metrics, Metrics()
         model.eval()
+        model.batch_start, recorder = 0, recorder_of(model) or Recorder()
+        between, recorder.moment = recorder.moment, Moment("test", trainer.current_epoch)
         for batch in trainer.datamodule.test_dataloader():
             rows, labels = model.rows_and_labels(batch)
             model.score(rows, labels, model.infer(rows))
+            model.batch_start += len(rows)
+        recorder.moment = between
         metrics = {f"test/{name}": value for name, value in model.metrics.compute().items()}
         model.metrics = of_training
         model.train()
