@@ -56,7 +56,7 @@ class PredictionWriter(Callback):
         inputs = [path for path in (getattr(trainer.datamodule, "path", None), trainer.ckpt_path) if path]
         self._result = ResultFolder(self._folder, "predictions", self.overwrite, inputs)
         self._result.check()
-        place = self._result.writing() if trainer.is_global_zero else tempfile.TemporaryDirectory()
+        place: Any = self._result.writing() if trainer.is_global_zero else tempfile.TemporaryDirectory()
         self._stage = Path(self._open.enter_context(place))
         trainer.strategy.barrier()  # No process starts before the first has the folder.
 

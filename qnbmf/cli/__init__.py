@@ -17,6 +17,7 @@ from qnbmf.progress import activity
 _COMMANDS = {
     "factorize": ("analyse", "find the parts of a table or of a folder of images, and write a report"),
     "classify": ("analyse", "train a classifier on labelled data beside baselines, and write a report"),
+    "cluster": ("cluster", "group the rows of a table by quantum k-means, and write a report"),
     "fit": ("stages", "train the model of a config"),
     "validate": ("stages", "score a checkpoint on the validation set"),
     "test": ("stages", "score a checkpoint on the test set"),

@@ -69,7 +69,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scale",
         default="auto",
-        choices=["auto", "max", "columns", "rows", "log", "minmax", "none"],
+        choices=["auto", "max", "columns", "rows", "log", "minmax", "standard", "none"],
         help="how values are scaled: rows looks at each sample's mix alone, and minmax takes negative values",
     )
     parser.add_argument(

@@ -93,7 +93,7 @@ def run(command: str, arguments: list[str]) -> None:
             checkpoint = checkpoints.read(path)
             cli.model.on_load_checkpoint(checkpoint)  # The datamodule needs the model's schema.
             if cli.trainer.is_global_zero:
-                _note_another_annealer(cli.model, checkpoint)
+                _note_substitutes(cli.model, checkpoint)
         elif command != "fit":
             raise InputError("Name the trained model with --ckpt_path.")
         trainer: Any = cli.trainer
@@ -112,18 +112,18 @@ def run(command: str, arguments: list[str]) -> None:
             sys.stdout.writelines(f"{name:<34} {value}\n" for name, value in results.items())
 
 
-def _note_another_annealer(model: Any, checkpoint: dict[str, Any]) -> None:
-    """No checkpoint chooses its annealer, which may be paid for or be the user's own code."""
-    if (saved := checkpoints.record(checkpoint).get("annealer")) is not None:
-        before, now = _annealer_name(saved), _annealer_name(describe(model.annealer))
+def _note_substitutes(model: Any, checkpoint: dict[str, Any]) -> None:
+    """No checkpoint chooses its annealer or backend, which may be paid for or be the user's own code."""
+    for role in {"annealer", "backend"} & (record := checkpoints.record(checkpoint)).keys():
+        before, now = _full_name(record[role]), _full_name(describe(getattr(model, role)))
         if before != now:
-            note = f"The model was trained with {before}, and now uses {now}, whose codes may differ."
-            print(f"{note} --model.annealer chooses the annealer.", file=sys.stderr)
+            note = f"The model was trained with {before}, and now uses {now}, whose answers may differ."
+            print(f"{note} --model.{role} chooses the {role}.", file=sys.stderr)
 
 
-def _annealer_name(description: dict[str, Any]) -> str:
+def _full_name(description: dict[str, Any]) -> str:
     """Return a name such as "Polished(DWaveAnnealer)"."""
-    inner = [_annealer_name(value) for value in description.values() if isinstance(value, dict) and "name" in value]
+    inner = [_full_name(value) for value in description.values() if isinstance(value, dict) and "name" in value]
     return description["name"] + (f"({', '.join(inner)})" if inner else "")
 
 

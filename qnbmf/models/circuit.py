@@ -57,6 +57,10 @@ class CircuitModel(Model):
         sizes = (self.projection.width, self.references, samples)
         return self.backend.cost(self.method, *sizes, gradients=stage == "training")
 
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        super().on_save_checkpoint(checkpoint)
+        checkpoint["qnbmf"]["backend"] = {"name": type(self.backend).__name__}  # For the record only.
+
     def build_projection(self, features: int) -> None:
         """Create the projection for rows of `features`, and refuse points that the circuit cannot hold."""
         self.projection = Projection(features, self.components, self.centred)

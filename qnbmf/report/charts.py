@@ -146,7 +146,7 @@ def _against(panel: Axes, rows: pd.DataFrame, chart: Chart, metric: str) -> dict
             x, known = np.array(labels, float), means.notna().to_numpy()
             marker = _MARKERS[place % len(_MARKERS)] if known.sum() <= 15 else None
             # Hollow, and of different sizes, so that equal results do not hide each other.
-            hollow = {"marker": marker, "markersize": 4 + 2 * (place % 4), "fillstyle": "none"}
+            hollow: dict[str, Any] = {"marker": marker, "markersize": 4 + 2 * (place % 4), "fillstyle": "none"}
             (entries[str(name)],) = panel.plot(x[known], means[known], **hollow, **style)
             panel.fill_between(
                 x[known], (means - deviations)[known], (means + deviations)[known], alpha=0.15, lw=0, **style

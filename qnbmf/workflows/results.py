@@ -82,7 +82,7 @@ def train(job: Job, recipe: Recipe, folder: Path, notes: list[str], **sizes: flo
     with running(callbacks=[PredictionWriter(folder), usage]) as trainer:
         trainer.predict(model.eval(), dataloaders=data.predict_dataloader(), return_predictions=False)
     _write_parts(folder / "parts.csv", model)
-    _write_config(folder / "config.yaml", recipe, data, sizes)
+    write_config(folder / "config.yaml", recipe, data, sizes)
     reading = getattr(data, "reading", {})
     kinds = _SAMPLE_KINDS.get(reading.get("layout", ""), "row"), reading.get("feature_column") or "Feature"
     return Findings(job.title, model, usage.usage, data.splits["predict"].names, replay.replay, notes, *kinds)
@@ -112,7 +112,7 @@ def _write_parts(path: Path, model: Factorization) -> None:
     write_csv(path, itertools.chain([["part", *feature_names(schema)]], lines))
 
 
-def _write_config(path: Path, recipe: Recipe, data: Any, sizes: dict[str, float]) -> None:
+def write_config(path: Path, recipe: Recipe, data: Any, sizes: dict[str, float]) -> None:
     given = {name: getattr(data, name) for name in ("train_size", "val_size", "test_size", "seed")}
     described = data.config()
     settings = described["init_args"] | {name: value for name, value in given.items() if value is not None}

@@ -1,0 +1,97 @@
+"""`qnbmf cluster`. Torch is imported only once the options have been checked."""
+
+import argparse
+import functools
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from qnbmf.cli.configs import import_own_classes
+from qnbmf.cli.printing import print_table
+from qnbmf.cli.sources import add_data_options, open_data
+from qnbmf.errors import check_at_least, settings_error
+from qnbmf.progress import activity
+from qnbmf.workflows.folder import check_folder
+
+if TYPE_CHECKING:
+    from qnbmf.quantum import Backend
+
+
+def run(command: str, arguments: list[str]) -> None:
+    """Cluster a table, and print the scores."""
+    parser = _parser(command)
+    options, others = parser.parse_known_args(arguments)
+    if unknown := [word for word in others if word.startswith("--") and not word.startswith("--backend.")]:
+        parser.error(f"unrecognized arguments: {' '.join(unknown)}")
+    check_at_least(2, **{"--clusters": options.clusters})
+    check_at_least(1, **{f"--{name}": getattr(options, name) for name in ("epochs", "restarts")})
+    source = Path(options.path).expanduser()
+    name = source.resolve().name
+    out = Path(options.out or Path("runs") / f"{Path(name).stem}-{command}").expanduser()
+    check_folder(out, options.overwrite, source, command)
+
+    with activity("Loading the libraries"):
+        from qnbmf.workflows.clustering import cluster
+        from qnbmf.workflows.results import Job
+
+    backend, described = _backend([f"--backend={options.backend}", *others])
+    data = open_data(options.path, options, seed=options.seed)
+    say = functools.partial(print, flush=True)
+    job = Job(name, data, out, options.overwrite, epochs=options.epochs, scaling=options.scale, say=say)
+    settings = {name: getattr(options, name) for name in ("clusters", "method", "components", "restarts")}
+    table = cluster(job, backend, settings | {"backend": described}).table()
+    print()
+    print_table(table)
+    print(f"\nReport: {out / 'report.html'}")
+
+
+def _parser(command: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        f"qnbmf {command}",
+        usage="%(prog)s PATH --clusters K [options]",
+        description="Group samples by k-means, with a quantum circuit deciding which centre is nearest. Writes "
+        "clusters.csv, centres.csv and report.html, which sets the result beside scikit-learn's k-means.",
+        epilog="A backend's settings follow it, as in --backend Shots --backend.shots 4096. For a paid one, "
+        "--backend.dry_run true prints the cost and stops, and --backend.budget SECONDS limits it.",
+        allow_abbrev=False,
+    )
+    add = parser.add_argument
+    add("path", metavar="PATH", help="a table (CSV, TSV, xlsx, Parquet), a folder of images, or a .npy or .npz file")
+    add("--clusters", type=int, metavar="K", required=True, help="the number of clusters")
+    add("--out", metavar="DIR", help=f"the folder of the result; by default runs/NAME-{command}")
+    add("--overwrite", action="store_true", help="replace an earlier result in that folder")
+    add(
+        "--method",
+        metavar="NAME",
+        help="the circuit: destructive_interference (the default, and the only Euclidean one), swap_test, "
+        "interference, optimised_interference or negative_rotations; the last two need --components 2",
+    )
+    add(
+        "--backend",
+        default="Exact",
+        metavar="NAME",
+        help="where circuits run: Exact (the default), Shots, QiskitExact, NoisyAer, FakeDevice or IBMDevice",
+    )
+    add("--components", type=int, metavar="N", help="cluster in this many principal components")
+    add("--restarts", type=int, metavar="N", help="k-means++ starts; by default it suits the backend")
+    add("--epochs", type=int, metavar="N", help="the most epochs: each is one step, or 30 under Exact")
+    add("--seed", type=int, default=0, metavar="N", help="decides the starts and the shots; 0 by default")
+    add_data_options(parser)
+    return parser
+
+
+def _backend(arguments: list[str]) -> tuple["Backend", dict[str, Any]]:
+    """Return the backend that `arguments` choose, and how a config names it."""
+    import jsonargparse
+
+    from qnbmf.quantum import Backend
+    from qnbmf.training import restrict_configs
+
+    restrict_configs()
+    import_own_classes(arguments)
+    parser = jsonargparse.ArgumentParser(exit_on_error=False)
+    parser.add_subclass_arguments(Backend, "backend", required=True)
+    try:
+        config = parser.parse_args(arguments)
+        return parser.instantiate(config).backend, config.as_dict()["backend"]
+    except (jsonargparse.ArgumentError, ValueError) as error:
+        raise settings_error(str(error)) from error
