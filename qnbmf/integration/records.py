@@ -32,43 +32,45 @@ class RecordCalls(Callback):
         self.path: Path | None = None  # Set once a stage has begun.
         self._earlier: Path | None = None
 
-    def on_save_checkpoint(self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_save_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if self.path:
-            checkpoint["record"] = str(self.path)
+            checkpoint["record"] = {"path": str(self.path), "call": Recorder(self.path).latest_call()}
 
-    def on_load_checkpoint(self, trainer: Trainer, model: LightningModule, checkpoint: dict[str, Any]) -> None:
+    def on_load_checkpoint(self, trainer: Trainer, pl_module: LightningModule, checkpoint: dict[str, Any]) -> None:
         if trainer.state.fn == "fit" and "record" in checkpoint:
-            named = Path(checkpoint["record"])
+            named, call = Path(checkpoint["record"]["path"]), checkpoint["record"]["call"]
             moved = Path(trainer.ckpt_path or ".").resolve().parent.parent / named.name  # Along with its run.
-            self._earlier = named if named.is_file() or not moved.is_file() else moved
+            self._earlier = next((path for path in (named, moved) if Recorder(path).holds(call)), None)
+            if call and not self._earlier and trainer.is_global_zero:
+                print(f"The record {named} is gone, so this run's lacks the earlier epochs.", file=sys.stderr)
 
-    def on_train_batch_start(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
-        self._enter(trainer, model, "train", 0)  # Training counts the samples of all processes by itself.
+    def on_train_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, pl_module, "train", 0)  # Training counts the samples of all processes by itself.
 
-    def on_validation_batch_start(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
-        self._enter(trainer, model, "val", _first_sample(trainer, trainer.val_dataloaders))
+    def on_validation_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, pl_module, "val", _first_sample(trainer, trainer.val_dataloaders))
 
-    def on_test_batch_start(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
-        self._enter(trainer, model, "test", _first_sample(trainer, trainer.test_dataloaders))
+    def on_test_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, pl_module, "test", _first_sample(trainer, trainer.test_dataloaders))
 
-    def on_predict_batch_start(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
-        self._enter(trainer, model, "predict", _first_sample(trainer, trainer.predict_dataloaders))
+    def on_predict_batch_start(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, pl_module, "predict", _first_sample(trainer, trainer.predict_dataloaders))
 
-    def _between_batches(self, trainer: Trainer, model: LightningModule, *_: Any, **__: Any) -> None:
-        self._enter(trainer, model, "other", None)
+    def _between_batches(self, trainer: Trainer, pl_module: LightningModule, *_: Any, **__: Any) -> None:
+        self._enter(trainer, pl_module, "other", None)
 
     on_train_start = on_train_epoch_start = on_validation_start = on_test_start = on_predict_start = _between_batches
     on_train_batch_end = on_validation_batch_end = on_test_batch_end = on_predict_batch_end = _between_batches
 
-    def teardown(self, trainer: Trainer, model: LightningModule, stage: str) -> None:
-        if recorder := recorder_of(model):
+    def teardown(self, trainer: Trainer, pl_module: LightningModule, stage: str) -> None:
+        if recorder := recorder_of(pl_module):
             recorder.beside_run, recorder.moment = None, Moment()
 
-    def on_exception(self, trainer: Trainer, model: LightningModule, exception: BaseException) -> None:
-        self.teardown(trainer, model, "")
+    def on_exception(self, trainer: Trainer, pl_module: LightningModule, exception: BaseException) -> None:
+        self.teardown(trainer, pl_module, "")
 
-    def _enter(self, trainer: Trainer, model: LightningModule, stage: str, first_sample: int | None) -> None:
-        if not (recorder := recorder_of(model)):
+    def _enter(self, trainer: Trainer, pl_module: LightningModule, stage: str, first_sample: int | None) -> None:
+        if not (recorder := recorder_of(pl_module)):
             return
         if self.path is None and not recorder.chosen:
             folder = Path(self.folder or trainer.log_dir or ".").resolve()
@@ -78,14 +80,12 @@ class RecordCalls(Callback):
 
     def _begin(self, folder: Path, trainer: Trainer) -> Path:
         earlier = self._earlier
-        if earlier and earlier.parent == folder and earlier.is_file():
+        if earlier and earlier.parent == folder:
             return earlier
         recorder = Recorder(_claimed(folder))
         recorder.check()
-        if earlier and earlier.is_file():
+        if earlier:
             recorder.continue_from(earlier, trainer.current_epoch)
-        elif earlier:
-            print(f"{earlier} is gone, so {recorder.path} lacks the calls before this epoch.", file=sys.stderr)
         return recorder.path
 
 

@@ -123,6 +123,19 @@ class Recorder:
                 read_rows.append((problem, call.id, reads.seconds, *counted, *chains))
         self._insert({"setups": [(setup_id, setup.compressed)], "calls": call_rows, "reads": read_rows})
 
+    def latest_call(self) -> str | None:
+        """Return the ID of the last call written, by which the record can be known again."""
+        with open_record(self.path, write=True) as database:
+            found = database.execute("SELECT id FROM calls ORDER BY rowid DESC LIMIT 1").fetchone()
+        return found and found[0]
+
+    def holds(self, call: str | None) -> bool:
+        """Whether the file exists, and has the call with this ID if one is given."""
+        if not self.path.is_file():
+            return False
+        with open_record(self.path, write=False) as database:
+            return call is None or bool(database.execute("SELECT 1 FROM calls WHERE id = ?", (call,)).fetchone())
+
     def continue_from(self, earlier: Path, epoch: int) -> None:
         """Take over what an `earlier` record holds, up to and with `epoch`."""
         conditions = {

@@ -81,6 +81,17 @@ def test_runs_in_one_folder_have_a_record_each_and_a_resume_goes_on_in_its_own()
     assert records == {"record.sqlite": [0, 1], "record-v1.sqlite": [0]}
 
 
+def test_a_resume_takes_nothing_from_another_runs_record_of_the_same_name(capsys):
+    for seed in (0, 1):
+        Path("record.sqlite").unlink(missing_ok=True)
+        trainer = silent_trainer(max_epochs=1)
+        trainer.fit(NBMF(3, Recorded(ExactSolver()), seed=seed), data())
+        trainer.save_checkpoint(f"{seed}.ckpt")
+    silent_trainer(max_epochs=2).fit(NBMF(3, Recorded(ExactSolver()), seed=0), data(), ckpt_path="0.ckpt")
+    assert [set(Record(name).problems.epoch) for name in ("record.sqlite", "record-v1.sqlite")] == [{0}, {1}]
+    assert "lacks the earlier epochs" in capsys.readouterr().err
+
+
 def test_the_calls_that_fit_a_read_out_are_told_from_those_of_validation():
     trainer = silent_trainer(max_epochs=1)
     trainer.fit(ClasswiseNBMF(2, annealer=Recorded(ExactSolver())), DigitsDataModule(train_size=30, val_size=10))
