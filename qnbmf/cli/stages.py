@@ -20,6 +20,7 @@ from qnbmf.cli.configs import find_config, import_own_classes, read_config
 from qnbmf.cli.sources import data_arguments
 from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, settings_error
+from qnbmf.integration.records import RecordCalls
 from qnbmf.models import Model
 from qnbmf.output import replacing
 from qnbmf.progress import activity
@@ -100,7 +101,8 @@ def run(command: str, arguments: list[str]) -> None:
         stage = {"model": cli.model, "datamodule": cli.datamodule, "ckpt_path": path}
         with honouring_signals(trainer), activity(_ACTIVITIES[command]):
             if command == "predict":
-                trainer.callbacks.append(writer := PredictionWriter(cli.config.out, cli.config.overwrite))
+                writer = PredictionWriter(cli.config.out, cli.config.overwrite)
+                trainer.callbacks += [writer, RecordCalls(cli.config.out)]
                 trainer.predict(**stage, return_predictions=False, weights_only=True)
                 results = {"wrote": " ".join(map(str, writer.written))}
             else:
