@@ -1,26 +1,20 @@
-import csv
-import io
 from pathlib import Path
 
 import numpy as np
 import openpyxl
 import pandas as pd
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from scipy import sparse
 
-from qnbmf.datamodules import TableDataModule, limits
+from qnbmf.datamodules import limits
 from qnbmf.errors import InputError
+from tests.datamodules.table_files import read, text_of
 
 NAMES = ["Milk", "Café", "Frozen goods"]
 VALUES = np.random.default_rng(0).lognormal(7, 1.5, (30, 3)).round(2)
 IDS = [f"{row:03}" for row in range(7, 37)]
-
-
-def text_of(rows, separator=",", end="\n"):
-    csv.writer(buffer := io.StringIO(), delimiter=separator, lineterminator=end).writerows(rows)
-    return buffer.getvalue()
 
 
 def shop(number="{:.2f}".format, values=VALUES):
@@ -29,17 +23,6 @@ def shop(number="{:.2f}".format, values=VALUES):
 
 def european(value):
     return f"{value:,.2f}".translate(str.maketrans(",.", ".,"))
-
-
-def read(content, trained=None, name="t.csv", **settings):
-    """Return the datamodule for `content`, with its cells as `.cells`, its IDs as `.ids`, and its `.schema`."""
-    if content is not None:
-        Path(name).write_bytes(content.encode() if isinstance(content, str) else content)
-    table = TableDataModule(name, **settings)
-    source = table.read(trained and trained.schema)
-    table.schema, table.samples = source.schema, source.samples
-    table.cells, table.ids = source.samples[:][0].numpy(), source.samples.names.tolist()
-    return table
 
 
 SAVED = {
@@ -65,6 +48,8 @@ SAVED = {
     "spaces": text_of(shop()).replace(",", " , "),
     "total and footnote": text_of([*shop(), ["Total", *VALUES.sum(axis=0)], ["Source: the till"]]),
     "units": text_of([shop()[0], ["", "l", "kg", "kg"], *shop()[1:]]),
+    "code fence": f"```csv\n{text_of(shop())}```\n",
+    "group names": text_of([["", "Dairy", "Other", ""], *shop()]),
     "header again": text_of([*shop()[:9], shop()[0], *shop()[9:]]),
 }
 
@@ -96,6 +81,7 @@ def test_a_number_with_two_readings_is_asked_about_and_the_answer_travels():
 @given(
     st.lists(st.lists(st.integers(0, 10**8), min_size=3, max_size=3), min_size=1, max_size=8), st.sampled_from(",;\t")
 )
+@example([[10**8, 0, 0]], ",")
 def test_any_prices_come_back_in_either_convention(cents, separator):
     prices = np.array(cents) / 100
     for number in ("{:,.2f}".format, european, "{:.2f}".format):
@@ -319,8 +305,11 @@ BASKETS = [["tea", "jam"], ["egg"], ["jam ", "Tea", "egg"], ["tea"], ["egg", "te
         [[f"T{row}", *basket] for row, basket in enumerate(BASKETS)],
         [["# till 3"], *BASKETS[:2], [], *BASKETS[2:]],
         [[{"egg": 1, "jam": 2, "tea": 10}[item.strip().lower()] for item in basket] for basket in BASKETS],
+        [["```"], *BASKETS, ["```"]],
+        [[*basket, "nan", "None"][:3] for basket in BASKETS],
+        [[0, 1, 2], *([*basket, "NA", "NA"][:3] for basket in BASKETS)],
     ],
-    ids=["plain", "padded", "header", "IDs", "comment and gap", "numbers"],
+    ids=["plain", "padded", "header", "IDs", "comment and gap", "numbers", "fence", "padded with words", "data frame"],
 )
 def test_baskets_are_recognised(rows):
     table = read(text_of(rows, ";"))

@@ -13,7 +13,7 @@ from qnbmf.datamodules.table.header import find_frame
 from qnbmf.datamodules.table.long import is_long, read_long
 from qnbmf.datamodules.table.parquet import SUFFIXES, part_files, read_parquet
 from qnbmf.datamodules.table.reading import Request, Table
-from qnbmf.datamodules.table.text import read_bytes, read_text
+from qnbmf.datamodules.table.text import is_one_column, read_bytes, read_text
 from qnbmf.datamodules.table.wide import read_wide
 from qnbmf.errors import InputError
 
@@ -67,6 +67,8 @@ def _open(path: Path, name: str, suffix: str, request: Request) -> Frame | Grid:
         grid = read_workbook(path, name, request.sheet)
     else:
         content = read_bytes(name)
+        if request.text_column and not request.separator and is_one_column(content, request.text_column):
+            request = dataclasses.replace(request, separator="\x1f")  # Commas and semicolons are part of the text.
         if clean := read_clean(content, name, request):
             return clean
         grid = read_text(content, name, request.separator, request.encoding)

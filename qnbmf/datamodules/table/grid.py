@@ -14,11 +14,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from qnbmf.datamodules import limits
-from qnbmf.datamodules.table.numbers import Values, compute
+from qnbmf.datamodules.table.numbers import Values, compute, matches
 from qnbmf.datamodules.wording import listed, quoted
 
 Cells = NDArray[np.int32]
 _PIECE = 2**20  # The cells that are Python strings at one time.
+_MANY = 2**17  # The distinct texts in a piece that is mostly measurements.
 _BLANKS = " \t\r\n\0\xa0\u200b\u202f\u3000\ufeff\x1a"
 
 
@@ -51,12 +52,7 @@ class Grid:
     def of(cls, name: str, pieces: list[pa.DictionaryArray], floats: Any, lengths: Any) -> "Grid":
         """Join `pieces` of consecutive cells, emptying the list. Each null stands for the next of `floats`."""
         sizes, indices = [len(piece.dictionary) for piece in pieces], [piece.indices for piece in pieces]
-        dictionaries = [pa.array([""], pa.large_string())]
-        while pieces:
-            dictionaries.append(compute.utf8_trim(pieces.pop(0).dictionary, _BLANKS).cast(pa.large_string()))
-        merged = pa.chunked_array(dictionaries).dictionary_encode().chunks
-        del dictionaries
-        texts, renumbered = merged[0].dictionary, np.concatenate([chunk.indices for chunk in merged])
+        texts, renumbered = _merged(pieces.pop(0).dictionary for _ in sizes)
         cells, start, first = np.empty(sum(map(len, indices)), np.int32), 0, 1
         for size in sizes:
             own, piece = np.append(renumbered[first : first + size], -1), indices.pop(0)
@@ -133,6 +129,23 @@ class Grid:
             more = f", and {len(merged) - 1:,} more spellings likewise" if len(merged) > 1 else ""
             self.notes.append(f"Read {quoted(text)} as {quoted(merged[text])} in {source}{more}.")
         return [spelt[key] for key in numbers], np.array([numbers[key] for key in keys], np.int32)[places]
+
+
+def _merged(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, Cells]:
+    """Return the distinct texts, and the index among them of the empty text and then of each in `dictionaries`."""
+    shared, apart, is_apart = [pa.array([""], pa.large_string())], [], [np.zeros(1, bool)]
+    for dictionary in dictionaries:
+        texts = compute.utf8_trim(dictionary, _BLANKS).cast(pa.large_string())
+        # Millions of measurements hardly repeat and are never compared, and hashing them would take gigabytes.
+        is_apart.append(
+            matches(texts, r"-?\d+[.,]\d{4,}([eE][-+]?\d+)?") if len(texts) > _MANY else np.zeros(len(texts), bool)
+        )
+        shared.append(texts.filter(~is_apart[-1]))
+        apart.append(texts.filter(is_apart[-1]))
+    encoded, chosen = pa.concat_arrays(shared).dictionary_encode(), np.concatenate(is_apart)
+    indices = np.cumsum(chosen, dtype=np.int32) + len(encoded.dictionary) - 1
+    indices[~chosen] = encoded.indices
+    return pa.concat_arrays([encoded.dictionary, *apart]), indices
 
 
 def _undressed(text: str) -> str:

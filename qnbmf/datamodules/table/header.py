@@ -15,7 +15,7 @@ from qnbmf.datamodules.wording import counted, listed, quoted
 from qnbmf.errors import InputError
 
 MARGIN = 50  # Titles and footnotes are looked for in this many rows.
-TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
+_TOTAL = re.compile(r"(grand )?totals?:?|sum:?|summe|gesamt", re.IGNORECASE)
 
 
 def find_frame(grid: Grid, request: Request) -> Frame:
@@ -140,7 +140,7 @@ def _footer_rows(grid: Grid, header: Cells, tail: Cells) -> int:
         text = grid.text(first)[0]
         lone = np.count_nonzero(row) == 1 < np.count_nonzero(header) and grid.values.kind[first] == TEXT
         if not (
-            TOTAL.fullmatch(text)
+            _TOTAL.fullmatch(text)
             or (lone and (len(text.split()) > 2 or re.search(r"^[#*(]|[:©]|^\W+$|^end\b", text, re.I)))
         ):
             return count
@@ -170,7 +170,7 @@ def _has_header(grid: Grid, cells: Cells, request: Request) -> bool:
         not numeric[0] or first[0] == TEXT
     ):
         return True
-    if not cells[0, 0] and np.array_equal(grid.values.read["."][cells[1:, 0]], np.arange(len(cells) - 1)):
+    if not cells[0, 0] and np.array_equal(grid.values.read["."][cells[1:20, 0]], range(len(cells[1:20]))):
         return True  # A data frame's index.
     if request.row_names or request.column_names:
         return False

@@ -1,5 +1,6 @@
 """What each column of a wide table is for."""
 
+import functools
 import re
 from collections import defaultdict
 from dataclasses import dataclass, field
@@ -36,6 +37,7 @@ PROSE = "since they hold prose (--text counts the words of one)"
 _SERIAL_DAYS = (25_569, 54_789)  # 1970 to 2050, as spreadsheets store dates.
 
 
+@functools.lru_cache(maxsize=2**12)
 def words(name: str) -> str:
     """Return a column's name as lower-case words: "customerID" gives "customer id"."""
     return " ".join(re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name))).lower()
@@ -118,7 +120,7 @@ def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None)
 def _note_features(frame: Frame, guessed: dict[int, bool]) -> None:
     """Name the `guessed` features that could be read another way."""
     amounts = [column for column, is_category in guessed.items() if not is_category]
-    serial = _within(frame.top, *_SERIAL_DAYS) & ~_within(frame.top % 10, 0, 0)
+    serial = _within(frame.top, *_SERIAL_DAYS) & ~_within(frame.top.clip(*_SERIAL_DAYS) % 10, 0, 0)
     for columns, reading in [
         ([*filter(guessed.get, guessed)], "categories, with a feature for each value. See --numeric and --ignore."),
         (

@@ -52,6 +52,12 @@ def find_encoding(content: bytes, name: str, encoding: str | None) -> str:
     return "utf-8-sig" if found.encoding in {"ascii", "utf_8"} else found.encoding
 
 
+def is_one_column(content: bytes, title: str) -> bool:
+    """Whether the first line is nothing but `title`."""
+    first = io.BytesIO(content).readline(1000).decode("utf-8-sig", "replace")
+    return first.strip('" \r\n').casefold() == title.casefold()
+
+
 def read_text(content: bytes, name: str, separator: str | None, encoding: str | None) -> Grid:
     """Return the cells of a file that holds `content`."""
     separator = "\t" if separator in {"tab", r"\t"} else separator
