@@ -80,6 +80,7 @@ def test_amounts_of_the_size_of_dates_stay_amounts():
     table = read(beside_amounts("salary", [31250, 48731, 52000, 39999, 45296]))
     assert table.features == ("x", "salary")
     assert re.search('"salary" as amounts.*serial numbers', table.said)
+    assert read(beside_amounts("id", range(45001, 45009))).ids[0] == "45001"
     level = pd.DataFrame(RNG.integers(45000, 45500, (9, 3)), columns=list("abc"))
     assert read(level.to_csv(index=False)).features == tuple("abc")
 
@@ -181,6 +182,7 @@ def workbook(rows):
 def test_a_formatted_cell_far_away_is_no_part_of_the_table():
     book = workbook([["a", "b"], [1, 2], [3, 4]])
     book.active["XFD20000"].font = Font(bold=True)
+    book.active["ZZ900"] = "checked"
     book.save("t.xlsx")
     assert read(None, name="t.xlsx").cells.tolist() == [[1, 2], [3, 4]]
 

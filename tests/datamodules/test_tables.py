@@ -48,6 +48,8 @@ SAVED = {
     "spaces": text_of(shop()).replace(",", " , "),
     "total and footnote": text_of([*shop(), ["Total", *VALUES.sum(axis=0)], ["Source: the till"]]),
     "units": text_of([shop()[0], ["", "l", "kg", "kg"], *shop()[1:]]),
+    "accents apart": text_of(shop()).replace("é", "e\u0301"),
+    "merged group names": text_of([["", "Dairy", "Other", "Other"], *shop()]),
     "code fence": f"```csv\n{text_of(shop())}```\n",
     "group names": text_of([["", "Dairy", "Other", ""], *shop()]),
     "header again": text_of([*shop()[:9], shop()[0], *shop()[9:]]),
@@ -305,11 +307,23 @@ BASKETS = [["tea", "jam"], ["egg"], ["jam ", "Tea", "egg"], ["tea"], ["egg", "te
         [[f"T{row}", *basket] for row, basket in enumerate(BASKETS)],
         [["# till 3"], *BASKETS[:2], [], *BASKETS[2:]],
         [[{"egg": 1, "jam": 2, "tea": 10}[item.strip().lower()] for item in basket] for basket in BASKETS],
+        [["Till 3"], [], *BASKETS],
         [["```"], *BASKETS, ["```"]],
         [[*basket, "nan", "None"][:3] for basket in BASKETS],
         [[0, 1, 2], *([*basket, "NA", "NA"][:3] for basket in BASKETS)],
     ],
-    ids=["plain", "padded", "header", "IDs", "comment and gap", "numbers", "fence", "padded with words", "data frame"],
+    ids=[
+        "plain",
+        "padded",
+        "header",
+        "IDs",
+        "comment and gap",
+        "numbers",
+        "title",
+        "fence",
+        "padded with words",
+        "data frame",
+    ],
 )
 def test_baskets_are_recognised(rows):
     table = read(text_of(rows, ";"))

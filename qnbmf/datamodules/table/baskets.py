@@ -45,7 +45,7 @@ def are_baskets(grid: Grid, request: Request) -> bool:
         return False
     packed = ((head[:, 1:] > 0) <= (head[:, :-1] > 0)).all(axis=1).mean() > 0.9  # Without gaps inside a line.
     if (numbers > texts).any() and (numbers.sum() > texts.sum() / 20):
-        whole = not (grid.values.read["."][head[body]] % 1 > 0).any() and not texts.any()
+        whole = not (np.modf(grid.values.read["."][head[body]])[0] > 0).any() and not texts.any()
         uneven = grid.separator is not None and np.bincount(lengths).max() < 0.7 * len(lengths)
         headed = (grid.values.kind[head[:_TITLES]] == TEXT).sum(axis=1).max() >= filled.max() - 1
         return bool(packed and whole and uneven and not headed)
@@ -115,7 +115,7 @@ def read_baskets(grid: Grid, request: Request) -> Table:
     has_ids = request.id_column is not None or _begin_with_ids(grid, cells, starts, once, request)
     if has_ids and request.id_column not in {None, "1", *grid.text(cells[starts[:_TITLES]])}:
         raise InputError(f"{grid.name} holds baskets, whose IDs can only come first in each line. Pass --id 1.")
-    if top := _title_rows(grid, cells, starts, once, request):
+    if top := _title_rows(grid, cells, starts, once, lines[starts[: _TITLES + 1]], request):
         grid.notes.append(f"Skipped {counted(top, 'row')} above the baskets: {listed(grid.text(cells[starts[:top]]))}.")
         cells, sizes, starts = cells[starts[top] :], sizes[top:], starts[top:] - starts[top]
     ids = np.array(grid.text(cells[starts]), object) if has_ids else None
@@ -151,16 +151,26 @@ def _begin_with_ids(grid: Grid, cells: Cells, starts: NDArray[Any], once: NDArra
     return numbered or bool(len(starts) >= 20 and 2 * (once.sum() - len(starts)) < len(cells) - len(starts))
 
 
-def _title_rows(grid: Grid, cells: Cells, starts: NDArray[Any], once: NDArray[np.bool_], request: Request) -> int:
-    """Count the first lines that are comments, a header, or words that occur nowhere else, where that is rare."""
+def _title_rows(
+    grid: Grid, cells: Cells, starts: NDArray[Any], once: NDArray[np.bool_], lines: NDArray[Any], request: Request
+) -> int:
+    """Count the first lines that are comments, a header, or words that occur nowhere else.
+
+    Such words count where that is rare, or where an empty line parts them from the rest, going by the first `lines`.
+    """
     strange = np.logical_and.reduceat(once, starts)
     telling = len(starts) > 10 * _TITLES and strange[_TITLES:].mean() < 0.02
+    gaps = np.flatnonzero(np.diff(lines) > 1)
+    parted = gaps[0] + 1 if len(gaps) and strange[: gaps[0] + 1].all() else 0
     spans = [] if request.header is False else list(itertools.pairwise(starts[: _TITLES + 1]))
     for top, (start, end) in enumerate(spans):
         texts = grid.text(cells[start:end])
         slots = len(texts) > 1 and all(map(_SLOT.fullmatch, texts[1:])) and not _SLOT.match(grid.text(cells[-1])[0])
         known = (places_among(texts, request.known_features) >= 0).any()
         stated = request.header and top == 0
-        if not (stated or (not known and (slots or texts[0].startswith("# ") or (telling and strange[top])))):
+        if not (
+            stated
+            or (not known and (slots or texts[0].startswith("# ") or (strange[top] and (telling or top < parted))))
+        ):
             return top
     return len(spans)

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -222,4 +223,4 @@ class Frame:
 
 
 def _loosely(name: str) -> str:
-    return re.sub(r"[\s_\-]+", "", name.casefold())
+    return re.sub(r"[\s_\-]+", "", unicodedata.normalize("NFC", name).casefold())

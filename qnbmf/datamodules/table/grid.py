@@ -118,7 +118,7 @@ class Grid:
         """
         encoded = pa.array(cells).dictionary_encode()
         texts, places = self.text(encoded.dictionary.to_numpy()), encoded.indices.to_numpy()
-        texts = texts if exact else [_undressed(text) for text in texts]
+        texts = texts if exact else [_undressed(unicodedata.normalize("NFC", text)) for text in texts]
         keys = texts if exact else [name_key(text) for text in texts]
         if len(numbers := {key: number for number, key in enumerate(dict.fromkeys(keys))}) == len(texts):
             return texts, places
@@ -158,14 +158,14 @@ def name_key(text: str) -> str:
     """Return what two spellings of a name share. Letter case counts in codes such as "a", "Co" or "x7Ab"."""
     text = unicodedata.normalize("NFKC", text)
     is_code = len(text) <= 2 or (text.isalnum() and not text.isalpha())
-    return text if is_code else " ".join(text.casefold().split())
+    return text if is_code else " ".join(text.casefold().split()).removesuffix(".")
 
 
 def distinct_names(titles: list[str], notes: list[str]) -> list[str]:
     """Return a name for each column: its title, numbered if it is taken, or "column 3" if it has none."""
     names, seen, repeated = [], Counter[str](), []
     for column, title in enumerate(titles):
-        name = plain = " ".join(title.split()) or f"column {column + 1}"
+        name = plain = " ".join(unicodedata.normalize("NFC", title).split()) or f"column {column + 1}"
         while seen[name]:
             seen[plain] += 1
             name = f"{plain} ({seen[plain]})"

@@ -103,11 +103,17 @@ def _groups_next_row(grid: Grid, head: Cells) -> bool:
 
 
 def _titles(grid: Grid, groups: Cells, last: Cells) -> list[str]:
-    """Return each column's title: its text in the header's `last` row, after the names of its `groups`."""
+    """Return each column's title: its text in the header's `last` row, after its `groups` if it needs them."""
     if not len(groups):
         return grid.text(last)
     starts = np.maximum.accumulate(np.where((groups > 0) | (last == 0), np.arange(len(last)), 0), axis=1)
     rows = [*map(grid.text, np.take_along_axis(groups, starts, axis=1)), grid.text(last)]
+    members = last[last > 0]
+    if len(np.unique(members)) == len(members) and NUMBER not in grid.values.kind[members]:
+        grid.notes.append(
+            f"Skipped the names of groups above the header: {listed([*filter(None, dict.fromkeys(rows[0]))])}."
+        )
+        return [next(filter(None, parts[::-1]), "") for parts in zip(*rows, strict=True)]
     titles = [" ".join(dict.fromkeys(filter(None, parts))) for parts in zip(*rows, strict=True)]
     grid.notes.append(f"Joined the {len(rows)} rows of the header into names such as {quoted(titles[-1])}.")
     return titles
@@ -134,13 +140,15 @@ def _title_rows(grid: Grid, head: Cells) -> int:
 
 
 def _footer_rows(grid: Grid, header: Cells, tail: Cells) -> int:
-    """Count the last rows that hold totals, or one piece of text under a wider table."""
+    """Count the last rows that hold totals, one piece of text under a wider table, or a remark beside it."""
     for count, row in enumerate(tail[::-1]):
         first = row[row > 0][0]
         text = grid.text(first)[0]
         lone = np.count_nonzero(row) == 1 < np.count_nonzero(header) and grid.values.kind[first] == TEXT
+        is_beside = not row[: np.flatnonzero(header)[-1] + 2].any()  # A remark off to the side.
         if not (
-            _TOTAL.fullmatch(text)
+            is_beside
+            or _TOTAL.fullmatch(text)
             or (lone and (len(text.split()) > 2 or re.search(r"^[#*(]|[:©]|^\W+$|^end\b", text, re.I)))
         ):
             return count
@@ -175,7 +183,8 @@ def _has_header(grid: Grid, cells: Cells, request: Request) -> bool:
     if request.row_names or request.column_names:
         return False
     series = grid.values.read["."][cells[:4, numeric & (first == NUMBER)]]
-    steps = np.diff(series, axis=1)
+    with np.errstate(invalid="ignore"):  # Infinite cells are refused later.
+        steps = np.diff(series, axis=1)
     rising: Any = (steps > 0).all(axis=1) | (steps < 0).all(axis=1)
     years: Any = _are_years(series).all(axis=1)
     if series.shape[1] < 2 or not rising[0]:

@@ -26,7 +26,7 @@ TIME_NAME = re.compile(r"(.* )?(timestamp|date|datetime)|(created|updated)( at)?
 _LABEL_NAME = re.compile(r"label|class|target|species|diagnosis")
 _CODE_NAME = re.compile(r"(.* )?(channel|region|category|type|group|segment|gender|sex|zip|zipcode|postcode|code)")
 _POSTAL_NAME = re.compile(r"(.* )?(zip|zipcode|postcode|code)")
-_EVENT_NAME = re.compile(r"(.* )?(date|day|time|when|since|start|end|born|birth\w*|dob|joined|signup|at|on)( .*)?")
+_EVENT_NAME = re.compile(r"(.* )?(date|birth\w*)( .*)?|(.* )?(day|when|since|start|end|born|dob|joined|signup|at|on)")
 _DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}.*|\d{4}-\d\d|\d\d?:\d\d.*|(\d\d? \w+|\w+ \d\d?,?) \d{4}")
 _WITH_UNIT = re.compile(r"\d[\d.,]* ?[^\d\s]{1,4}")
 LEVELS = 30  # A column with more distinct values is a category only on request.
@@ -201,6 +201,8 @@ def _are_numbered_dates(frame: Frame, column: int, name: str) -> bool:
     values = frame.values(column)
     if TIME_NAME.fullmatch(name):
         return bool(values.min() >= 1900)
+    if _has_telling_name(frame, column) or KEY_NAME.fullmatch(name):
+        return False
     serial, digits = _within(values, *_SERIAL_DAYS), _within(values, 19_000_101, 21_001_231)
     if digits:
         digits = (
@@ -210,7 +212,7 @@ def _are_numbered_dates(frame: Frame, column: int, name: str) -> bool:
         return bool(serial or digits)
     # Without a name to go by: days of a few years, in a table whose other numbers are of another size.
     is_close = digits or (_are_whole(values) and np.ptp(values) <= 1100 and (values % 5).any())
-    alike = np.abs(np.fmax.reduce(frame.top[:30]) / values.max() - 1) < 0.2
+    alike = np.abs(frame.top[0] / values.max() - 1) < 0.2
     return bool(is_close and len(np.unique(values)) >= 5 and 2 * alike.sum() <= np.count_nonzero(frame.numbers))
 
 

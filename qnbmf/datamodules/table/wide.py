@@ -33,8 +33,13 @@ def read_wide(frame: Frame, request: Request) -> Table:
         reading["text_column"] = frame.names[roles.text]
     table = Table(data, request.known_features or names, reading | frame.reading, notes=frame.grid.notes)
     describe_samples(table, frame, roles, range(len(frame.names)), request)
-    if frame.titles is None and len(frame.names) in {3, 4} and request.layout is None:
-        table.notes.append(f"If each row of {frame.grid.name} is a sample, a feature and a value, pass --layout long.")
+    if frame.titles is None and request.layout is None:
+        if len(frame.names) in {3, 4}:
+            table.notes.append(
+                f"If each row of {frame.grid.name} is a sample, a feature and a value, pass --layout long."
+            )
+        if not frame.numbers.any():
+            table.notes.append(f"If each row of {frame.grid.name} lists items, pass --layout baskets.")
     return table
 
 

@@ -1,5 +1,6 @@
 """A column of raw text as counts of words."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,9 @@ def count_words(frame: Frame, column: int, request: Request) -> tuple[Any, list[
         vocabulary=request.known_features or None,
         dtype=np.float32,
     )
+    texts = (unicodedata.normalize("NFKC", text) for text in frame.strings(column))
     try:
-        counts = sparse.csr_array(vectorizer.fit_transform(frame.strings(column)))
+        counts = sparse.csr_array(vectorizer.fit_transform(texts))
     except ValueError as error:
         raise InputError(
             f"{frame.grid.name}: no word of the column {name} occurs in two rows, apart from English stop words."
