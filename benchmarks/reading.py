@@ -31,6 +31,13 @@ def tables(rows: int) -> Iterator[tuple[str, pd.DataFrame]]:
     yield "IDs, label, gaps", gaps.assign(id=[f"S{row}" for row in range(rows)], label=rng.choice(["a", "b"], rows))
 
 
+def with_empty_row(path: Path) -> bytes:
+    """Return a file with an empty row in its middle, which sends it down the slow way."""
+    content = path.read_bytes()
+    middle = content.index(b"\n", len(content) // 2)
+    return content[:middle] + b"\n" + content[middle:]
+
+
 def seconds(work: Callable[[], object], repeats: int = 3) -> float:
     """Return the least CPU time of `work`."""
     times = []
@@ -52,7 +59,7 @@ def speed(folder: Path, quick: bool) -> None:
         csv.write_csv(pa.table(frame), path := folder / "table.csv", csv.WriteOptions(quoting_style="none"))
         compare(f"CSV, {name}", path, pd.read_csv)
         if name == "prices":
-            path.write_bytes(path.read_bytes().replace(b"\n1", b"\n\n1", 1))
+            path.write_bytes(with_empty_row(path))
             compare("CSV, prices, an empty row", path, pd.read_csv)
             frame.to_parquet(path := folder / "table.parquet")
             compare("Parquet, prices", path, pd.read_parquet)
@@ -69,7 +76,7 @@ def write_large(folder: Path, rows: int) -> list[Path]:
     """Write a clean wide table, the same with an empty row, and a long table with 50 entries for each sample."""
     rng, paths = np.random.default_rng(0), [folder / name for name in ("clean.csv", "untidy.csv", "long.csv")]
     csv.write_csv(pa.table({f"c{column}": rng.random(rows * 9 // 8) for column in range(50)}), paths[0])
-    paths[1].write_bytes(paths[0].read_bytes().replace(b"\n0.5", b"\n\n0.5", 1))
+    paths[1].write_bytes(with_empty_row(paths[0]))
     columns = np.concatenate([rng.choice(36_000, 50, replace=False) for _ in range(rows)])
     long = {"row": np.arange(rows).repeat(50), "column": columns, "value": rng.integers(1, 9, len(columns))}
     csv.write_csv(pa.table(long), paths[2])

@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from scipy import io, sparse
 
 from qnbmf.cli import main
 from qnbmf.cli.sources import add_data_options, open_data
 from qnbmf.errors import InputError
-from qnbmf.models import NBMF
+from qnbmf.models import NBMF, QuantumKMeans
 from qnbmf.preprocessing.scaling import Scaling
 from qnbmf.training import silent_trainer
 
@@ -103,3 +104,26 @@ def test_options_reach_the_datamodule_or_are_refused():
     with pytest.raises(InputError, match="There is no file or folder"):
         open_data("nothing.csv", options())
     assert [options("--scale", name).scale for name in typing.get_args(Scaling)] == list(typing.get_args(Scaling))
+
+
+def test_text_and_10x_folders_are_tables_to_the_commands():
+    messages = [" ".join(RNG.choice(["prize", "lunch", "cash", "café"], 3)) for _ in range(20)]
+    SHOP.assign(message=messages).to_csv("shop.csv", index=False)
+    codes = train("shop.csv", "--text", "message")
+    pd.DataFrame({"message": messages}).to_csv("new.csv", index=False)
+    np.testing.assert_array_equal(predict("new.csv")[1], codes)
+    Path("cells").mkdir()
+    io.mmwrite("cells/matrix.mtx", sparse.coo_array(RNG.poisson(1, (6, 9))))
+    Path("cells/barcodes.tsv").write_bytes("".join(f"AAC{cell}\n" for cell in range(9)).encode())
+    Path("cells/genes.tsv").write_bytes("".join(f"ENSG{gene}\tG{gene}\n" for gene in range(6)).encode())
+    codes = train("cells")
+    ids, found = predict("cells")
+    assert (ids[0], found.tolist()) == ("AAC0", codes.tolist())
+
+
+def test_times_a_second_apart_reach_k_means_apart():
+    Path("t.csv").write_bytes(b"t,u\n1700000000,1\n1700000001,1\n1700000020,1\n1700000021,1\n")
+    datamodule, model, trainer = open_data("t.csv", options()), QuantumKMeans(2), silent_trainer(max_epochs=5)
+    trainer.fit(model, datamodule)
+    first, second, third, fourth = trainer.predict(model, datamodule)[0]["clusters"].tolist()
+    assert first == second != third == fourth

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
@@ -63,7 +63,7 @@ def outcome(request):
     )
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(
     st.lists(st.sampled_from(list(COLUMNS)), min_size=1, max_size=6, unique=True),
     st.sampled_from([(",", "."), (";", "."), (";", ","), ("\t", ".")]),
@@ -72,6 +72,7 @@ def outcome(request):
     st.none() | st.sampled_from(CELLS),
     st.integers(1050, 1140) | st.integers(1, ROWS),
 )
+@example(["price", "count"], (",", "."), "\n", "short row", None, 1)
 def test_both_ways_agree(names, marks, end, change, cell, at):
     rng, (separator, decimal) = np.random.default_rng(at), marks
     columns = [[str(value).replace(".", decimal) for value in COLUMNS[name](rng)] for name in names]

@@ -141,8 +141,9 @@ def test_without_a_header_no_sample_is_lost_or_a_note_says_how():
 @pytest.mark.parametrize("padding", ["", "nan", "None"])
 def test_baskets_saved_from_a_data_frame(index, padding):
     baskets = [["tea", "oil", "rice", "jam"], ["tea"], ["oil", "jam"], ["rice", "tea"], ["jam", "oil", "tea"]] * 3
-    pd.DataFrame(baskets).rename(columns=str).to_parquet("t.parquet", index=index)
-    for table in read(pd.DataFrame(baskets).to_csv(index=index, na_rep=padding)), read(None, name="t.parquet"):
+    frame = pd.DataFrame([dict(enumerate(basket)) for basket in baskets])
+    frame.rename(columns=str).to_parquet("t.parquet", index=index)
+    for table in read(frame.to_csv(index=index, na_rep=padding)), read(None, name="t.parquet"):
         assert table.features == ("jam", "oil", "rice", "tea")
         np.testing.assert_array_equal(table.cells, [[item in basket for item in table.features] for basket in baskets])
 

@@ -111,7 +111,7 @@ def _plain_columns(ends: Frame, request: Request) -> list[int]:
 def _body(content: bytes, ends: Frame, plain: list[int], kind: Any, mark: str) -> tuple[NDArray[Any], list[Any]]:
     """Return the numbers in the `plain` columns, and for each other column its pieces of text."""
     grid, first = ends.grid, ends.lines[0] - 1
-    names = [str(position) for position in range(grid.lengths[first])]
+    names = [str(position) for position in range(max(grid.lengths[first], ends.positions[-1] + 1))]
     numbers = [names[ends.positions[column]] for column in plain]
     others = [names[ends.positions[column]] for column in np.setdiff1d(range(len(ends.names)), plain)]
     end = _start_of_last(content, len(grid.lengths) - ends.lines[-1])

@@ -205,9 +205,8 @@ def _are_numbered_dates(frame: Frame, column: int, name: str) -> bool:
         return False
     serial, digits = _within(values, *_SERIAL_DAYS), _within(values, 19_000_101, 21_001_231)
     if digits:
-        digits = (
-            _are_whole(values) and pd.to_datetime(values.astype(int), format="%Y%m%d", errors="coerce").notna().all()
-        )
+        month, day = values // 100 % 100, values % 100
+        digits = _are_whole(values) and _within(month, 1, 12) and _within(day, 1, 31)
     if not (serial or digits) or _EVENT_NAME.fullmatch(name):
         return bool(serial or digits)
     # Without a name to go by: days of a few years, in a table whose other numbers are of another size.
