@@ -67,7 +67,7 @@ def speed(folder: Path, quick: bool) -> None:
 
 def memory(folder: Path, quick: bool) -> None:
     """Read large files. Each step has a process of its own, so that its peak is its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=None if quick else 1) as pool:
         for line in pool.map(peak, pool.submit(write_large, folder, 200 if quick else 200_000).result()):
             print(line, flush=True)
 

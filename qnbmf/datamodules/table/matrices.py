@@ -199,7 +199,8 @@ def _describe(table: Table, samples: pd.DataFrame, name: str, request: Request) 
     describe_samples(table, frame, roles, range(1, len(frame.names)), request)
     if not roles.id:
         table.reading.pop("id_column", None)
-    if aside := [own for column, own in enumerate(frame.names) if column not in {0, roles.id, roles.label}]:
+    aside = [own for column, own in enumerate(frame.names) if column not in {0, roles.id, roles.label}]
+    if aside and not request.trained:
         table.notes.append(f"Set aside what else is known about the samples: {listed(aside)}. --label takes one.")
 
 

@@ -111,8 +111,11 @@ def _match(frame: Frame, known: tuple[str, ...]) -> list[Feature]:
         features += found[:1]
         lacking += [] if found else [name.partition("=")[0] or name]
     if lacking:
+        advice = "Rename them, or add them and leave unknown cells empty."
+        if frame.titles is None:
+            advice = "Add a header, or name a file of their names with --data.row_names or --data.column_names."
         raise InputError(
             f"{frame.grid.name} lacks columns that the model was trained on: {listed(list(dict.fromkeys(lacking)))}. "
-            f"It has {listed(frame.names)}. Rename them, or add them and leave unknown cells empty."
+            f"It has {listed(frame.names)}. {advice}"
         )
     return features
