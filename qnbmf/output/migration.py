@@ -10,7 +10,7 @@ from qnbmf.output.manifest import Kind, Manifest
 _PREDICTIONS = {"codes.csv": rb"id,part_0[,\r]", "predictions.csv": rb"id,(prediction,probability_|cluster\r\n)"}
 _MODEL = _PREDICTIONS | {
     "report.html": rb".* qnbmf report</title>",
-    "parts.csv": rb"part,",
+    "parts.csv": rb"part,(.*\r\npart_0,|[^\n]{4000})",
     "filled.csv": rb"id,feature,value\r\n",
     "held_out.csv": rb"id,label,prediction\r\n",
     "scores.csv": rb"model,balanced_accuracy,margin,",

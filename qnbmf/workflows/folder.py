@@ -21,7 +21,7 @@ _SHARED = ("report.html", "model.ckpt", "config.yaml")
 _WRITTEN = {
     "factorize": (*_SHARED, "codes.csv", "parts.csv"),
     "classify": (*_SHARED, "codes.csv", "parts.csv", "predictions.csv", "held_out.csv", "scores.csv"),
-    "cluster": (*_SHARED, "clusters.csv", "centres.csv"),
+    "cluster": (*_SHARED, "clusters.csv", "centres.csv", "sklearn_clusters.csv"),
 }
 
 

@@ -54,6 +54,12 @@ def test_the_users_files_outlast_every_result_even_if_they_look_like_ours():
     assert snapshot("factorized") == before
 
 
+def test_a_file_that_the_user_saved_over_an_old_results_is_kept():
+    Path("factorized/parts.csv").write_bytes(b"part,price\r\nbolt,3\r\n")
+    with pytest.raises(SystemExit, match=r"parts\.csv is your own"):
+        qnbmf(f"{FACTORIZE} factorized --overwrite")
+
+
 def test_new_predictions_leave_none_of_another_models():
     Path("predicted/.codes.csv.0.partial").touch()
     qnbmf("predict shop.csv --ckpt_path factorized --out predicted --overwrite")
