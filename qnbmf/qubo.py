@@ -38,12 +38,22 @@ def _coefficients(name: str, values: ArrayLike | Tensor) -> Floats:
     return array
 
 
-def _in_order(labels: Iterable[Hashable]) -> list[Any]:
+def in_order(labels: Iterable[Hashable]) -> list[Any]:
     """Return each label once: sorted if they can be, and else as they came."""
     distinct: list[Any] = list(dict.fromkeys(labels))
     with contextlib.suppress(TypeError):
         return sorted(distinct)
     return distinct
+
+
+def binary_terms(bqm: Any, labels: Sequence[Hashable]) -> tuple[Floats, tuple[Any, Any, Floats], float]:
+    """Return a dimod model over bits, in the order of `labels`: linear terms, couplings (i, j, value) and offset."""
+    linear, (first, second, values), offset = bqm.to_numpy_vectors(labels)
+    linear, values = _coefficients("The list of linear biases", linear), _coefficients("The list of couplings", values)
+    if bqm.vartype.name == "BINARY":
+        return linear, (first, second, values), float(offset)
+    sums = np.bincount(first, values, len(linear)) + np.bincount(second, values, len(linear))  # A spin is 2h − 1.
+    return 2 * (linear - sums), (first, second, 4 * values), float(offset) + values.sum() - linear.sum()
 
 
 def _check_rank(rank: int) -> None:
@@ -107,7 +117,7 @@ class QuboBatch:
                 coefficients. Labels become columns in sorted order or, if they cannot be sorted, as they come.
         """
         if isinstance(qubo, Mapping):
-            columns = {label: i for i, label in enumerate(_in_order(label for pair in qubo for label in pair))}
+            columns = {label: i for i, label in enumerate(in_order(label for pair in qubo for label in pair))}
             _check_rank(len(columns))
             entries, qubo = qubo, np.zeros((len(columns), len(columns)))
             for (first, second), value in entries.items():
@@ -130,21 +140,15 @@ class QuboBatch:
         models = list(bqms)
         if not models:
             raise InputError("There are no models to make a batch of.")
-        labels = _in_order(models[0].variables) if variables is None else list(variables)
+        labels = in_order(models[0].variables) if variables is None else list(variables)
         _check_rank(rank := len(labels))
         linear, offset, quadratic = np.empty((len(models), rank)), np.empty(len(models)), []
         for row, model in enumerate(models):
             if len(model.variables) != rank or set(model.variables) != set(labels):
                 raise InputError(f"Model {row} must have each of the batch's {rank} variables once, and no other.")
-            linear[row], (first, second, values), offset[row] = model.to_numpy_vectors(labels)
+            linear[row], (first, second, values), offset[row] = binary_terms(model, labels)
             couplings = np.zeros((rank, rank))
-            couplings[first, second] = values
-            couplings += couplings.T
-            if model.vartype.name == "SPIN":  # s = 2h − 1.
-                sums = couplings.sum(axis=1)
-                offset[row] += sums.sum() / 2 - linear[row].sum()
-                linear[row], couplings = 2 * (linear[row] - sums), 4 * couplings
-            couplings /= 2
+            couplings[first, second] = couplings[second, first] = values / 2
             quadratic.append(quadratic[0] if row and np.array_equal(couplings, quadratic[0]) else couplings)
         return cls._from_terms(linear, quadratic, offset)
 

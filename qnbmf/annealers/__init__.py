@@ -1,5 +1,7 @@
 """The H step: solvers from a `QuboBatch` to a `Solution`. A vendor's SDK is imported on first use."""
 
+from typing import Any
+
 from qnbmf.annealers.amplify import AmplifyAnnealer
 from qnbmf.annealers.base import Annealer, describe
 from qnbmf.annealers.bqm import to_bqms
@@ -27,3 +29,12 @@ __all__ = [
     "describe",
     "to_bqms",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import `QuboSampler` on first use. It needs dimod, so a star import leaves it out."""
+    if name != "QuboSampler":
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    from qnbmf.annealers.sampler import QuboSampler
+
+    return QuboSampler

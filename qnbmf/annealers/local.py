@@ -1,69 +1,58 @@
 """Our own solvers. They are compiled on first use, and run on as many threads as torch does.
 
-None returns a worse code than `QuboBatch.start`, and a row's result depends on no other row.
+A row's result depends on no other row.
 """
 
-import functools
+import importlib
+import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from qnbmf.annealers.base import Annealer
 from qnbmf.annealers.timing import untimed
-from qnbmf.errors import check_at_least
-from qnbmf.qubo import Codes, Flags, Floats, QuboBatch, Solution, derive_seed
+from qnbmf.errors import InputError, check_at_least
+from qnbmf.qubo import Floats, QuboBatch, Solution, derive_seed
 
 
-def _search(batch: QuboBatch, nodes: int, width: int, last_nodes: int = 0) -> tuple[Codes, Flags]:
-    """Search each row's plain tree, then refined trees of the rows left open, and at last those depth first."""
-    with untimed():  # numba takes half a second to import.
-        from qnbmf.annealers.kernels.convex import convex
-        from qnbmf.annealers.kernels.cpu import BEAM, BREADTH, DEPTH, search
-
-    level = nodes // batch.rank
-    dive = min(nodes, max(3 * batch.rank, batch.rank**3 // 400))  # It ends most easy rows, and costs less than a tree.
-    plain = [(DEPTH, dive), (BEAM, min(level, 16)), (BREADTH, level), (BEAM, min(level, 128)), (BREADTH, level)]
-    attempts = [functools.partial(search, steps=plain)]
-    if width:
-        refined = [(BEAM, width), (BREADTH, level)]
-        attempts.append(functools.partial(search, steps=refined, temperature=0.016))
-        attempts.append(functools.partial(search, steps=[*refined, (DEPTH, last_nodes)], temperature=0.009))
-
-    prepared = convex(batch)
-    proven, codes = attempts[0](prepared), prepared.codes.numpy()
-    for attempt in attempts[1:]:
-        if (open_rows := ~proven).any():
-            prepared = convex(batch[open_rows].starting_from(codes[open_rows]))
-            proven[open_rows], codes[open_rows] = attempt(prepared), prepared.codes.numpy()
-    return codes, proven
+def _compiled(module: str) -> Any:
+    """Import a module that needs numba, which takes half a second."""
+    with untimed():
+        return importlib.import_module(f"qnbmf.annealers.{module}")
 
 
 @dataclass(frozen=True)
 class AutoAnnealer(Annealer):
-    """The default: an exact search within a budget, then beam searches and annealing for the rows that stay open.
+    """The default: an exact search within a budget, then a beam search for the rows that stay open.
 
     Args:
         nodes: The budget of each exact search of a row. It counts nodes and not seconds, so that results repeat.
-        width: The nodes kept at each level by the beam searches on refined trees. 0 leaves those searches out.
-        reads: The anneals for a row that is still open, of 100 sweeps each.
+        width: The most nodes that the beam search on a refined tree keeps at a level. 0 leaves that search out.
+        reads: The anneals for a row that is still open, of 100 sweeps each. By default there are 4 where the beam is
+            weak: if it is left out, or G is indefinite. Other rows gain nothing from them.
         seed: For the anneals.
     """
 
     never_worse = True
 
     nodes: int = 100_000
-    width: int = 512
-    reads: int = 4
+    width: int = 768
+    reads: int | None = None
     seed: int = 0
 
     def __post_init__(self) -> None:
         check_at_least(0, nodes=self.nodes, width=self.width, reads=self.reads)
 
     def solve(self, batch: QuboBatch) -> Solution:
-        codes, proven = _search(batch, self.nodes, self.width)
-        if self.reads and (open_rows := ~proven).any():
-            rest = batch[open_rows].starting_from(codes[open_rows])
-            codes[open_rows] = SimulatedAnnealer(self.reads, 100, self.seed).solve(rest).codes
+        convex = _compiled("kernels.convex").Convex.of(batch.gram)
+        codes, proven = _compiled("stages").solve(
+            convex, batch.correlation, batch.first_codes(), self.nodes, self.width
+        )
+        reads, rows = (4, convex.indefinite | (self.width == 0)) if self.reads is None else (self.reads, self.reads > 0)
+        if (rows := rows & ~proven).any():
+            rest, seed = batch[rows].starting_from(codes[rows]), derive_seed(self.seed, batch.seed)
+            codes[rows] = _compiled("kernels.flips").annealed(rest, reads, 100, seed, polish=True)
         return Solution.of(batch, codes, proven)
 
 
@@ -83,33 +72,40 @@ class ExactSolver(Annealer):
         check_at_least(1, nodes=self.nodes)
 
     def solve(self, batch: QuboBatch) -> Solution:
-        nodes = min(self.nodes, AutoAnnealer.nodes)
-        return Solution.of(batch, *_search(batch, nodes, AutoAnnealer.width, self.nodes))
+        convex = _compiled("kernels.convex").Convex.of(batch.gram)
+        effort = min(self.nodes, AutoAnnealer.nodes), AutoAnnealer.width, self.nodes
+        return Solution.of(batch, *_compiled("stages").solve(convex, batch.correlation, batch.first_codes(), *effort))
 
 
 @dataclass(frozen=True)
 class SimulatedAnnealer(Annealer):
-    """Simulated annealing by single flips, at temperatures taken from the Gram matrix. It proves nothing.
+    """Plain simulated annealing: each read cools a random code by Metropolis sweeps, on a geometric schedule.
+
+    It ignores `QuboBatch.start`, and neither polishes nor proves. `Polished` adds a descent.
 
     Args:
         reads: The anneals for each row. The best result is kept.
         sweeps: The passes over all variables in each anneal.
         seed: Joins the batch's seed.
+        beta_range: The first and last inverse temperature, as in dwave-samplers. By default the temperature falls from
+            half the root mean square length of G's rows to 1/200 of that.
     """
 
     reads: int = 20
     sweeps: int = 200
     seed: int = 0
+    beta_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         check_at_least(1, reads=self.reads, sweeps=self.sweeps)
+        betas = self.beta_range
+        if betas is not None and not (len(betas) == 2 and all(0 < beta < math.inf for beta in betas)):
+            raise InputError(f"beta_range must be two positive, finite numbers, not {betas}.")
 
     def solve(self, batch: QuboBatch) -> Solution:
-        with untimed():
-            from qnbmf.annealers.kernels import cpu
-
-        codes = batch.first_codes()
-        cpu.flip(batch, codes, reads=self.reads, sweeps=self.sweeps, seed=derive_seed(self.seed, batch.seed))
+        seed = derive_seed(self.seed, batch.seed)
+        codes = _compiled("kernels.flips").annealed(batch, self.reads, self.sweeps, seed, self.beta_range, polish=False)
+        codes *= batch.gram.any(axis=-1) | (batch.correlation != 0)  # A part that is zero stays off.
         return Solution.of(batch, codes)
 
 
@@ -129,12 +125,7 @@ class GreedyAnnealer(Annealer):
         check_at_least(0, patience=self.patience)
 
     def solve(self, batch: QuboBatch) -> Solution:
-        with untimed():
-            from qnbmf.annealers.kernels import cpu
-
-        codes = batch.first_codes()
-        cpu.flip(batch, codes, patience=self.patience)
-        return Solution.of(batch, codes)
+        return Solution.of(batch, _compiled("kernels.flips").descended(batch, self.patience))
 
 
 def relax(batch: QuboBatch, sweeps: int = 200) -> Floats:
@@ -142,7 +133,7 @@ def relax(batch: QuboBatch, sweeps: int = 200) -> Floats:
 
     The energy is first made strictly convex by a small term that is zero on binary codes.
     """
-    from qnbmf.annealers.kernels import cpu
-    from qnbmf.annealers.kernels.convex import convex
-
-    return cpu.relax(convex(batch), sweeps) if len(batch) else np.zeros((0, batch.rank))
+    if not len(batch):
+        return np.zeros((0, batch.rank))
+    convex = _compiled("kernels.convex").Convex.of(batch.gram)
+    return _compiled("kernels.trees").relax(convex, *convex.decided(batch.correlation, batch.first_codes()), sweeps)[0]

@@ -1,18 +1,21 @@
-import csv
+from unittest import mock
 
 import numpy as np
 import pytest
 import torch
+from dwave.samplers import SimulatedAnnealingSampler
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
+from scipy.stats import ks_2samp
 
+from qnbmf.annealers import stages, to_bqms
 from qnbmf.annealers.local import AutoAnnealer, ExactSolver, GreedyAnnealer, SimulatedAnnealer, relax
 from qnbmf.errors import InputError
 from qnbmf.qubo import QuboBatch
 from qnbmf.testing import CASES, Conformance, awkward_batch, batch_of, brute_force, problem, tolerance
 
-# One node leaves every row to the beam search and the anneals.
+# One node leaves every row to the beam search.
 ANNEALERS = [AutoAnnealer(), AutoAnnealer(nodes=1), ExactSolver(), SimulatedAnnealer(), GreedyAnnealer(patience=30)]
 each_annealer = pytest.mark.parametrize("annealer", ANNEALERS, ids=repr)
 
@@ -67,7 +70,7 @@ def test_a_code_depends_on_neither_its_batch_nor_the_threads(annealer, case):
         torch.set_num_threads(threads)
 
 
-@each_annealer
+@pytest.mark.parametrize("annealer", [annealer for annealer in ANNEALERS if annealer.never_worse], ids=repr)
 def test_an_optimal_start_is_not_lost(annealer):
     batch = batch_of(*problem(rank=24, rows=6, features=30))
     best = ExactSolver()(batch)
@@ -94,7 +97,7 @@ def test_no_effort_is_refused(settings):
 
 
 @pytest.mark.parametrize(
-    ("name", "share"), [("mnist_k40", 1), ("faces_k35", 1), ("mnist_k100", 1), ("faces_k72", 0.95)]
+    ("name", "share"), [("mnist_k40", 1), ("faces_k35", 1), ("mnist_k100", 1), ("faces_k72", 0.99)]
 )
 def test_real_h_steps_reach_the_known_optimum(real_data, name, share):
     arrays = np.load(real_data / "qubo" / f"{name}.npz")
@@ -104,16 +107,66 @@ def test_real_h_steps_reach_the_known_optimum(real_data, name, share):
     assert reached[solution.proven].all()
 
 
-def test_annealing_reaches_the_best_known_value_of_every_beasley_problem(real_data):
-    with (real_data / "qubo" / "best_known.csv").open() as file:
-        best = {row[0]: float(row[-1]) for row in list(csv.reader(file))[1:]}
-    found = {}
-    for path in (real_data / "qubo" / "beasley").iterdir():
-        size = int(path.read_text().split()[0])
-        i, j, q = np.loadtxt(path, skiprows=1, dtype=int, unpack=True)
-        matrix = np.zeros((size, size))
-        matrix[i - 1, j - 1] = matrix[j - 1, i - 1] = q
-        solution = SimulatedAnnealer(reads=100, sweeps=300)(QuboBatch(matrix, np.zeros((1, size))))
-        found[f"beasley/{path.name}"] = solution.energies[0]
-    assert len(found) == 30
-    assert found == {name: best[name] for name in found}
+@given(st.sampled_from(CASES), st.integers(7, 12), st.integers(0, 999), st.booleans())
+def test_windows_never_lose_the_start_and_prove_only_optima(case, rank, seed, warm):
+    batch = awkward_batch(case, rank, rows=9, seed=seed)
+    batch = batch.starting_from(warm * np.random.default_rng(seed).integers(0, 2, (9, batch.rank)))
+    with mock.patch.multiple(stages, WHOLE_RANK=6, _WINDOW=5, _WINDOW_ROWS=4):
+        solution, exact = AutoAnnealer(reads=0)(batch), ExactSolver()(batch)
+    optimum = brute_force(batch) + tolerance(batch)
+    assert (solution.energies <= optimum)[solution.proven].all()
+    assert (solution.energies <= batch.energies(batch.start) + tolerance(batch)).all()
+    assert exact.proven.all()
+    assert (exact.energies <= optimum).all()
+
+
+@pytest.mark.parametrize("density", [0.05, 0.5])
+def test_planted_codes_of_a_high_rank_come_back_proven(density):
+    rng = np.random.default_rng(0)
+    basis, planted = rng.random((300, 600)) * (rng.random((300, 600)) < 0.1), rng.random((3, 300)) < density
+    solution = AutoAnnealer()(batch_of(basis, planted @ basis))
+    np.testing.assert_array_equal(solution.codes, planted)
+    assert solution.proven.all()
+
+
+def test_windows_depend_on_neither_the_batch_nor_the_threads():
+    batch, threads = awkward_batch("few features", rank=170, rows=10), torch.get_num_threads()
+    annealer = AutoAnnealer(nodes=3000, width=48)
+    whole = annealer(batch).codes
+    np.testing.assert_array_equal(annealer(batch[3:4]).codes, whole[3:4])
+    torch.set_num_threads(3)
+    try:
+        np.testing.assert_array_equal(annealer(batch[::-1]).codes, whole[::-1])
+    finally:
+        torch.set_num_threads(threads)
+
+
+def test_h_steps_that_have_lost_their_diagonal_are_still_proven():
+    batch = batch_of(*problem(rank=36, rows=8, features=40))
+    solution = AutoAnnealer(width=0, reads=0)(QuboBatch.from_bqms(to_bqms(batch)))
+    assert solution.proven.all()
+    np.testing.assert_allclose(solution.energies, ExactSolver()(batch).energies)
+
+
+@pytest.mark.parametrize(("sweeps", "betas"), [(3, (0.05, 2.0)), (30, (0.1, 0.5)), (10, None)])
+def test_annealing_matches_dwave_samplers_in_distribution(sweeps, betas):
+    batch = QuboBatch.from_qubo(np.triu(np.random.default_rng(0).normal(size=(60, 60))))
+    ours = [SimulatedAnnealer(1, sweeps, seed, betas)(batch).energies[0] for seed in range(400)]
+    hot = np.sqrt((batch.gram**2).sum(axis=1).mean()) / 2
+    schedule = {"num_sweeps": sweeps, "beta_range": betas or (1 / hot, 200 / hot)}
+    theirs = SimulatedAnnealingSampler().sample(to_bqms(batch)[0], num_reads=2000, seed=0, **schedule).record.energy
+    assert len(set(ours)) > 10
+    assert ks_2samp(np.round(ours, 6), theirs.round(6)).pvalue > 0.01
+
+
+def test_annealing_ignores_the_start_and_leaves_zero_parts_off():
+    batch, annealer = awkward_batch("zero parts", rank=24), SimulatedAnnealer(reads=1, sweeps=2)
+    codes = annealer(batch).codes
+    np.testing.assert_array_equal(annealer(batch.starting_from(ExactSolver()(batch).codes)).codes, codes)
+    assert not codes[:, ::2].any()
+
+
+@pytest.mark.parametrize("betas", [(0, 1), (1, float("nan")), (1, 2, 3)])
+def test_an_impossible_schedule_is_refused(betas):
+    with pytest.raises(InputError, match="beta_range"):
+        SimulatedAnnealer(beta_range=betas)

@@ -1,74 +1,109 @@
-"""The work on the Gram matrix that all rows share."""
+"""The work on the Gram matrix that all rows share: a diagonal that makes it positive definite."""
 
 from dataclasses import dataclass
+from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
-from torch.nn import functional
 
 from qnbmf.annealers.kernels.exact import SPARE_ROWS
-from qnbmf.qubo import QuboBatch
+from qnbmf.qubo import Codes, Flags, Floats
 
 _SHIFT = 0.02  # Of each diagonal entry. Less gives a tighter bound at the root, more gives tighter ones below it.
 _SWEEPS, _MOST_SWEEPS = 16, 48
+_NEWTON_STEPS = 8
+_BARRIER = 0.05  # The last weight of the log-determinant, as a fraction of the mean diagonal entry.
 
 
 @dataclass(frozen=True)
 class Convex:
-    """A batch with the same best codes, made ready for the exact search. n is 1 for a shared Gram matrix, else rows.
+    """n Gram matrices, made ready for the exact search. n is 1 if all rows share one.
 
     Attributes:
         grams: Shape (n, rank + SPARE_ROWS, rank).
         shifts: The least d, shape (n, rank): G + diag(d) is safely positive definite.
-        correlations: Shape (rows, rank).
-        codes: The starting codes, shape (rows, rank). Kernels improve them in place.
+        lone: Whether a variable's row of G is zero, shape (n, rank).
+        indefinite: Whether G is far from positive semidefinite, as no H step's is, shape (n,).
         sweeps: How many the relaxation should take.
     """
 
-    grams: Tensor
-    shifts: Tensor
-    correlations: Tensor
-    codes: Tensor
+    grams: Floats
+    shifts: Floats
+    lone: Flags
+    indefinite: Flags
     sweeps: int
 
+    @classmethod
+    def of(cls, gram: Floats) -> Self:
+        """Prepare one matrix, shape (rank, rank), or one for each row, shape (rows, rank, rank)."""
+        grams = gram.reshape(-1, *gram.shape[-2:])
+        lone, diagonals = ~grams.any(axis=2), np.abs(grams.diagonal(axis1=1, axis2=2))
+        shifts = _SHIFT * diagonals
+        if lone.any():
+            scales = np.abs(grams).max(axis=(1, 2))[:, None]
+            shifts += lone * np.where(scales > 0, scales, 1)
+        factors, failures = _cholesky(grams, shifts / 2)
+        indefinite, sweeps = failures.numpy() > 0, _SWEEPS
+        for own in np.flatnonzero(indefinite):  # A row's own matrix is worth the effort only if it has no diagonal.
+            steps = _NEWTON_STEPS if gram.ndim == 2 or not diagonals[own].any() else 0
+            shifts[own] = np.where(lone[own], shifts[own], _least_shifts(grams[own], steps))
+        if gram.ndim == 2:  # Coordinate descent is the slower, the more each part can be made from the others.
+            factor = _cholesky(grams, shifts)[0][0] if indefinite[0] else factors[0]
+            pivots = factor.diagonal().numpy() ** 2
+            sweeps = min(_MOST_SWEEPS, round(4 * ((gram.diagonal() + shifts[0]) / pivots).mean()))
+        padded = np.concatenate([grams, np.zeros((len(grams), SPARE_ROWS, grams.shape[2]))], axis=1)
+        return cls(padded, shifts, lone, indefinite, sweeps)
+
+    def __getitem__(self, rows: Any) -> Self:
+        """Return the matrices of some rows."""
+        if len(self.grams) == 1:
+            return self
+        return type(self)(self.grams[rows], self.shifts[rows], self.lone[rows], self.indefinite[rows], self.sweeps)
+
+    def restricted(self, variables: NDArray[np.intp]) -> Self:
+        """Return for each row the submatrix of its `variables`, shape (rows, fewer)."""
+        own = np.arange(len(variables)) % len(self.grams)
+        rows = np.pad(variables, ((0, 0), (0, SPARE_ROWS)), constant_values=-1)  # The last row is spare, too.
+        grams = np.stack(
+            [self.grams[n][down].take(across, 1) for n, down, across in zip(own, rows, variables, strict=True)]
+        )
+        shifts, lone = self.shifts[own[:, None], variables], self.lone[own[:, None], variables]
+        return type(self)(grams, shifts, lone, self.indefinite[own], self.sweeps)
+
     @property
-    def tensors(self) -> tuple[Tensor, ...]:
-        """With the sweeps, these make the `problem` that the kernels take."""
-        return self.grams, self.shifts, self.correlations, self.codes
+    def diagonals(self) -> Floats:
+        """The diagonal of G + diag(d), shape (n, rank)."""
+        return self.grams.diagonal(axis1=1, axis2=2) + self.shifts
 
-    def inverses(self) -> Tensor:
-        """Return the inverse of G + diag(d), shape (n, rank, rank)."""
-        shifted = self.grams[:, :-SPARE_ROWS] + torch.diag_embed(self.shifts)
-        return _rounded(torch.cholesky_inverse(torch.linalg.cholesky(shifted)))
-
-    def scales(self) -> Tensor:
-        """Return the median diagonal entry of G + diag(d), shape (n,)."""
-        return (self.grams.diagonal(dim1=1, dim2=2) + self.shifts).median(dim=1).values
+    def decided(self, correlations: Floats, codes: Codes) -> tuple[Floats, Codes]:
+        """Settle the lone variables, each of which could double a search. The best codes stay the best."""
+        if not self.lone.any():
+            return correlations, codes
+        codes = np.where(self.lone, correlations > 0, codes)
+        return np.where(self.lone, (codes - 0.5) * self.shifts, correlations), codes
 
 
-def _rounded(values: Tensor) -> Tensor:
-    """Drop the last bits, which can vary with LAPACK's threads."""
-    return (values.contiguous().view(torch.int64) & -(2**28)).view(torch.float64)
+def _cholesky(grams: Floats, shifts: Floats) -> tuple[Tensor, Tensor]:
+    return torch.linalg.cholesky_ex(torch.from_numpy(grams) + torch.diag_embed(torch.from_numpy(shifts)))
 
 
-def convex(batch: QuboBatch) -> Convex:
-    """Prepare `batch`."""
-    gram, correlations, codes = map(torch.from_numpy, (batch.gram, batch.correlation, batch.first_codes()))
-    grams = gram.reshape(-1, batch.rank, batch.rank)
-    if (lone := ~grams.any(dim=2)).any():
-        # Either value of a zero part gives the same energy, so each would double the search. Decide them now.
-        scale = grams.abs().amax(dim=(1, 2))[:, None]
-        scale[scale == 0] = 1
-        codes = torch.where(lone, correlations > 0, codes)
-        grams, correlations = grams + torch.diag_embed(lone * scale), torch.where(lone, codes * scale, correlations)
-    diagonals = grams.diagonal(dim1=1, dim2=2).abs()
-    shifts = _SHIFT * diagonals
-    factors, failures = torch.linalg.cholesky_ex(grams + torch.diag_embed(shifts / 2))
-    sweeps = _SWEEPS
-    if (indefinite := failures > 0).any():
-        spectra = torch.linalg.eigvalsh(grams[indefinite])
-        shifts[indefinite] += _rounded(spectra[:, :1].abs() + 1e-3 * spectra.abs().amax(dim=1, keepdim=True))
-    elif batch.shares_gram:  # Coordinate descent is the slower, the more each part can be made from the others.
-        sweeps = min(_MOST_SWEEPS, round(4 * float((diagonals[0] / factors[0].diagonal() ** 2).mean())))
-    grams = functional.pad(grams, (0, 0, 0, SPARE_ROWS))
-    return Convex(grams, shifts.contiguous(), correlations.contiguous(), codes, sweeps)
+def _least_shifts(gram: Floats, steps: int) -> Floats:
+    """Return a small d that makes G + diag(d) positive definite, whatever the diagonal of G.
+
+    After a start from the least eigenvalue, `steps` of Newton's method follow the central path of the semidefinite
+    program that minimises Σ dᵢ. This recovers much of a Gram matrix from its off-diagonal entries alone.
+    """
+    matrix = torch.from_numpy(gram / (unit := np.abs(gram).max())).fill_diagonal_(0)
+    lowest = -float(torch.linalg.eigvalsh(matrix)[0]) or 1.0
+    diagonal, barrier = torch.full_like(matrix[0], (1.3 if steps else 1.02) * lowest), lowest
+    for _ in range(steps):
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(matrix + diagonal.diag()))
+        barrier = max(barrier / 2, _BARRIER * float(diagonal.mean()))
+        step = torch.linalg.solve(inverse * inverse, inverse.diagonal() - 1 / barrier)
+        while torch.linalg.cholesky_ex(matrix + (diagonal + 1.25 * step).diag()).info:
+            step /= 2
+        diagonal += step
+    rounded = diagonal.float().double()  # The last bits can vary with LAPACK's threads.
+    return unit * rounded.numpy() - gram.diagonal()

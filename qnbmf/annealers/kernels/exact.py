@@ -10,14 +10,24 @@ Arrays end in the lane axis. `matrix` has shape (rank + SPARE_ROWS, rank, lanes)
 import math
 from typing import Any
 
-from qnbmf.annealers.kernels.lanes import LANES, device, load, put, spread, store
+import numpy as np
+
+from qnbmf.annealers.kernels.lanes import LANES, device, load, put, scratch, spread, store
 
 # By variable: b; the starting code; the relaxed solution x; half its slope; d; 1/Aᵢᵢ.
 TARGET, START, RELAXED, SLOPE, SHIFT, INVERSE = range(6)
-# By level of the tree: what is left of Aᵢᵢ; the variable; the rounded x; the starting code. Last, the cost to beat.
-PIVOT, ORDER, ROUNDED, BEST, BOUND, VECTORS = range(6, 12)
+# By level of the tree: what is left of Aᵢᵢ; the variable; the rounded x; the starting code; one column of A. Last, the
+# cost to beat.
+PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, VECTORS = range(6, 13)
 
 SPARE_ROWS = 4  # Below a matrix, for y and because rows are taken four at a time.
+LEVEL_BITS = 12  # A level fits in so many.
+
+
+def new_tree(rank: int) -> tuple[Any, ...]:
+    """Return `matrix`, `work`, and the stack and costs of a depth-first search."""
+    stack = np.zeros((2, rank + 1), np.int32)
+    return scratch(rank + SPARE_ROWS, rank), scratch(VECTORS, rank + SPARE_ROWS), stack, np.zeros(rank + 1)
 
 
 @device
@@ -34,16 +44,17 @@ def _four_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) ->
 
 @device
 def relax(gram: Any, work: Any, rank: int, sweeps: int) -> None:
-    """Approach the minimum x of the shifted energy over [0, 1]ᵏ by coordinate descent, and leave half its slope."""
+    """Approach the minimum x of the shifted energy over [0, 1]ᵏ by coordinate descent. Leave half its slope."""
     for i in range(rank):
         store(work, (INVERSE, i), 1.0 / (load(gram, (i, i)) + load(work, (SHIFT, i))))
-    for _ in range(sweeps):
+    for sweep in range(sweeps + 1):
+        pace = 1.0 if sweep < sweeps else 0.0  # The last sweep only measures the slope.
         for top in range(0, rank, 4):
             a, b, c, d = _four_dots(gram, top, work, RELAXED, rank)
             for i in range(top, min(top + 4, rank)):
                 x = load(work, (RELAXED, i))
                 slope = a + (load(work, (SHIFT, i)) * (x - 0.5) - load(work, (TARGET, i)))
-                moved = min(max(x - slope * load(work, (INVERSE, i)), 0.0), 1.0)
+                moved = min(max(x - slope * (pace * load(work, (INVERSE, i))), 0.0), 1.0)
                 store(work, (RELAXED, i), moved)
                 store(work, (SLOPE, i), slope)
                 step = moved - x
@@ -76,8 +87,8 @@ def _place(grams: Any, own: int, matrix: Any, work: Any, level: int, origin: int
         put(work, (vector, origin, lane), held)
     variable = int(load(work, (ORDER, level, lane)))
     for i in range(level + 1, rank):
-        put(matrix, (i, level, lane), load(grams, (own, variable, int(load(work, (ORDER, i, lane))))))
-    put(matrix, (rank, level, lane), load(work, (TARGET, variable, lane)) + load(work, (SHIFT, variable, lane)) / 2)
+        put(work, (COLUMN, i, lane), load(grams, (own, variable, int(load(work, (ORDER, i, lane))))))
+    put(work, (COLUMN, rank, lane), load(work, (TARGET, variable, lane)) + load(work, (SHIFT, variable, lane)) / 2)
     put(work, (ROUNDED, level, lane), load(work, (RELAXED, variable, lane)) > 0.5)
     put(work, (BEST, level, lane), load(work, (START, variable, lane)))
 
@@ -124,10 +135,10 @@ def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, sort: bo
         inverse = 1.0 / root
         for top in range(j + 1, rank + 1, 4):
             a, b, c, d = _four_dots(matrix, top, matrix, j, j)
-            store(matrix, (top, j), (load(matrix, (top, j)) - a) * inverse)
-            store(matrix, (top + 1, j), (load(matrix, (top + 1, j)) - b) * inverse)
-            store(matrix, (top + 2, j), (load(matrix, (top + 2, j)) - c) * inverse)
-            store(matrix, (top + 3, j), (load(matrix, (top + 3, j)) - d) * inverse)
+            store(matrix, (top, j), (load(work, (COLUMN, top)) - a) * inverse)
+            store(matrix, (top + 1, j), (load(work, (COLUMN, top + 1)) - b) * inverse)
+            store(matrix, (top + 2, j), (load(work, (COLUMN, top + 2)) - c) * inverse)
+            store(matrix, (top + 3, j), (load(work, (COLUMN, top + 3)) - d) * inverse)
         for i in range(j + 1, rank):
             store(work, (PIVOT, i), load(work, (PIVOT, i)) - load(matrix, (i, j)) * load(matrix, (i, j)))
     _restate(matrix, work, rank)
@@ -163,7 +174,7 @@ def search(matrix: Any, work: Any, lane: int, stack: Any, costs: Any, code: Any,
             cost, dearer = (flipped, kept) if flip else (kept, flipped)
             if not cost < best:
                 break
-            put(waiting, top, (count << 12 | level) << 1 | (not flip))
+            put(waiting, top, (count << LEVEL_BITS | level) << 1 | (not flip))
             put(costs, top, dearer)
             top += dearer < best
             put(flips, count, level)
@@ -179,7 +190,7 @@ def search(matrix: Any, work: Any, lane: int, stack: Any, costs: Any, code: Any,
             return top == 0
         top -= 1
         entry, cost = load(waiting, top), load(costs, top)
-        level, count = entry >> 1 & 0xFFF, entry >> 13
+        level, count = entry >> 1 & (1 << LEVEL_BITS) - 1, entry >> 1 + LEVEL_BITS
         put(flips, count, level)
         count += entry & 1
         level -= 1

@@ -102,7 +102,7 @@ def over_rows(function: Any, rows: int, arguments: Callable[[], tuple[Any, ...]]
         for first in starts:
             function(first, min(first + size, rows), stop, *own)
 
-    if not function.signatures:
+    if not function.overloads:
         with untimed():
             function(0, 0, stop, *arguments())  # Compile on this thread, which Ctrl-C reaches.
     if threads == 1 and takes_part:

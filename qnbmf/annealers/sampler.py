@@ -1,0 +1,90 @@
+"""Our solver as a dimod sampler."""
+
+import numbers
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from qnbmf.annealers.general import NODES, Couplings
+from qnbmf.errors import InputError, check_at_least, require
+from qnbmf.qubo import binary_terms, in_order
+
+if TYPE_CHECKING:
+    import dimod
+else:
+    dimod = require("dimod", "dwave")
+
+_MOST_CELLS = 2**24  # Of num_reads × variables.
+
+
+class QuboSampler(dimod.Sampler):
+    """Finds the lowest states of a binary or spin model, and says whether it has proven them.
+
+    It runs the exact search of `AutoAnnealer`. Where that does not end, parallel tempering or annealing follows. The
+    work on the couplings is kept from one call to the next, so use one sampler for models that differ only in their
+    linear biases.
+    """
+
+    def __init__(self) -> None:
+        self._couplings: Couplings | None = None
+
+    @property
+    def parameters(self) -> dict[str, list[str]]:
+        """The keywords of `sample`."""
+        return {"num_reads": [], "num_sweeps": [], "nodes": [], "seed": []}
+
+    @property
+    def properties(self) -> dict[str, Any]:
+        """None."""
+        return {}
+
+    def sample(
+        self,
+        bqm: Any,
+        num_reads: int = 1,
+        *,
+        num_sweeps: int | None = None,
+        nodes: int = NODES,
+        seed: int | None = 0,
+        **unknown: Any,
+    ) -> Any:
+        """Return a `dimod.SampleSet` of the lowest distinct states, in order of energy.
+
+        Its `info["proven"]` says whether no state that is left out is lower than one that is returned, rounding apart.
+
+        Args:
+            bqm: A `dimod.BinaryQuadraticModel`, with any labels.
+            num_reads: How many states to return. A model with fewer states gives all that it has.
+            num_sweeps: For tempering or annealing. By default from 1,000 to 7,000: the more, the sparser the model.
+            nodes: The budget of the exact search. 0 leaves it out.
+            seed: For tempering or annealing. None draws a new one.
+            unknown: Refused, rather than ignored.
+        """
+        if unknown:
+            raise InputError(f"QuboSampler does not take {', '.join(unknown)}. It takes {', '.join(self.parameters)}.")
+        for name, value in {
+            "num_reads": num_reads,
+            "nodes": nodes,
+            "num_sweeps": num_sweeps or 1,
+            "seed": seed or 0,
+        }.items():
+            if not isinstance(value, numbers.Integral):
+                raise InputError(f"{name} must be a whole number, not {value!r}.")
+        check_at_least(1, num_reads=num_reads, num_sweeps=num_sweeps)
+        check_at_least(0, nodes=nodes, seed=seed)
+        labels = in_order(bqm.variables)
+        count = min(int(num_reads), 2 ** min(len(labels), 62))
+        if count * len(labels) > _MOST_CELLS:
+            raise InputError(
+                f"With {len(labels):,} variables, num_reads can be at most {_MOST_CELLS // len(labels):,}."
+            )
+        states, proven = np.zeros((1, 0), np.uint8), True
+        if labels:
+            linear, terms, _ = binary_terms(bqm, labels)
+            couplings = self._couplings
+            if couplings is None or not couplings.equals(len(labels), terms):
+                couplings = self._couplings = Couplings(len(labels), terms)
+            states, proven = couplings.lowest(linear, count, int(nodes), num_sweeps, seed)
+        values = states.astype(np.int8)
+        samples = (2 * values - 1 if bqm.vartype is dimod.SPIN else values), labels
+        return dimod.SampleSet.from_samples_bqm(samples, bqm, info={"proven": proven}, sort_labels=False)
