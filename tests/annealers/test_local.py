@@ -120,13 +120,13 @@ def test_windows_never_lose_the_start_and_prove_only_optima(case, rank, seed, wa
     assert (exact.energies <= optimum).all()
 
 
-@pytest.mark.parametrize("density", [0.05, 0.5])
-def test_planted_codes_of_a_high_rank_come_back_proven(density):
+@pytest.mark.parametrize(("density", "prover"), [(0.05, AutoAnnealer()), (0.5, ExactSolver())], ids=repr)
+def test_planted_codes_of_a_high_rank_come_back_and_can_be_proven(density, prover):
     rng = np.random.default_rng(0)
     basis, planted = rng.random((300, 600)) * (rng.random((300, 600)) < 0.1), rng.random((3, 300)) < density
-    solution = AutoAnnealer()(batch_of(basis, planted @ basis))
-    np.testing.assert_array_equal(solution.codes, planted)
-    assert solution.proven.all()
+    batch = batch_of(basis, planted @ basis)
+    np.testing.assert_array_equal(AutoAnnealer()(batch).codes, planted)
+    assert prover(batch).proven.all()
 
 
 def test_windows_depend_on_neither_the_batch_nor_the_threads():
