@@ -42,7 +42,7 @@ class BinaryCoder(nn.Module):
         rank: int,
         annealer: Solver | None = None,
         *,
-        commitment: float = 0.25,
+        commitment: float = 1.0,
         ridge: float = 0.1,
         sparsity: float = 0.0,
     ) -> None:

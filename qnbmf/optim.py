@@ -16,6 +16,8 @@ from qnbmf.errors import InputError, check_at_least
 
 __all__ = ["BasisProblem", "BasisSolver", "ClampedRMSprop", "CoordinateDescent", "ProjectedGradient"]
 
+_TRIALS = 50  # Of a line search.
+
 
 def bounds(group: dict[str, Any]) -> tuple[float, float]:
     """Return the lowest and the highest value that the parameters of a `group` may take."""
@@ -75,8 +77,6 @@ class ProjectedGradient(Optimizer):
         upper: The largest value allowed, if any.
     """
 
-    _TRIALS = 50
-
     def __init__(
         self,
         params: ParamsT,
@@ -103,12 +103,14 @@ class ProjectedGradient(Optimizer):
         loss = evaluate()
         moves = [(x, x.clone(), x.grad.clone()) for x in group["params"] if x.grad is not None]
         length = group.get("length", group["lr"])
-        for _ in range(self._TRIALS):
+        for _ in range(_TRIALS):
             for x, origin, gradient in moves:
                 x.copy_((origin - length * gradient).clamp_(*bounds(group)))
             descent = sum((gradient * (x - origin)).sum() for x, origin, gradient in moves)
             if descent == 0:  # No coordinate can move, so this says nothing about the length.
                 return loss
+            if -descent < torch.finfo(loss.dtype).eps * loss.abs():  # Rounding would hide any gain.
+                break
             if evaluate() - loss <= group["sufficient"] * descent:
                 group["length"] = length / group["shrink"]
                 return loss
@@ -129,12 +131,14 @@ class BasisProblem(ABC):
         bounds: Its lowest and its highest value.
         column_weights: Shape (features,).
         ridge: Shape (features,).
+        has_penalty: Whether the loss has a term beside the quadratic ones.
     """
 
     basis: Tensor
     bounds: tuple[float, float]
     column_weights: Tensor
     ridge: Tensor
+    has_penalty: bool
 
     @property
     @abstractmethod
@@ -178,8 +182,8 @@ class BasisSolver(Optimizer, ABC):
 class CoordinateDescent(BasisSolver):
     """Each step sets one part after another to its best value, given the others (HALS). A few steps are enough.
 
-    It needs no learning rate, and so no particular scale. A penalty enters through its gradient before the step, so one
-    that curves more than the squared error is better served by `ProjectedGradient`.
+    It needs no learning rate, and so no particular scale. A penalty enters through its gradient before the step, which
+    is then shortened until the loss does not rise.
     """
 
     def update(self, problem: BasisProblem) -> Tensor:
@@ -195,4 +199,15 @@ class CoordinateDescent(BasisSolver):
             coupling = (row @ moves)[:, 0] if columns == 1 else (row.mT * moves).sum(dim=1)
             best = basis[:, part] - (gradient[:, part] + weights * coupling) * rates[:, part]
             moves[:, part] = best.clamp_(*problem.bounds) - basis[:, part]
+        if problem.has_penalty:
+            return _backtracked(problem, moves.flatten(0, 1))
         return (basis + moves).flatten(0, 1)
+
+
+def _backtracked(problem: BasisProblem, move: Tensor) -> Tensor:
+    origin, loss = problem.basis.detach().clone(), problem()
+    for halvings in range(_TRIALS):
+        problem.basis.copy_(origin + move / 2**halvings)
+        if problem() <= loss + 4 * torch.finfo(loss.dtype).eps * loss.abs():
+            return problem.basis
+    return origin

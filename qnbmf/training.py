@@ -4,6 +4,7 @@ import contextlib
 import logging
 import warnings
 from collections.abc import Iterator
+from datetime import timedelta
 from typing import Any
 
 import jsonargparse
@@ -29,6 +30,8 @@ class Trainer(lightning.Trainer):
 
     Args:
         max_epochs: The number of epochs, or -1 for no limit. By default 10, unless `max_steps` or `max_time` is given.
+        max_steps: The most steps, or -1 for no limit. A factorization or k-means takes one in each epoch.
+        max_time: The longest time, as in "00:12:00:00" for twelve hours.
         accelerator: Where to run: "cpu" or "gpu".
         devices: The number of processes on each machine.
         callbacks: Further callbacks.
@@ -43,6 +46,8 @@ class Trainer(lightning.Trainer):
         self,
         *,
         max_epochs: int | None = None,
+        max_steps: int = -1,
+        max_time: str | timedelta | dict[str, int] | None = None,
         accelerator: str | Accelerator = "cpu",
         devices: list[int] | str | int = 1,
         callbacks: list[Callback] | Callback | None = None,
@@ -57,7 +62,9 @@ class Trainer(lightning.Trainer):
         if enable_progress_bar and not any(isinstance(callback, ProgressBar) for callback in callbacks):
             callbacks.append(EpochBar())
         super().__init__(
-            max_epochs=epoch_limit(max_epochs, **settings),
+            max_epochs=epoch_limit(max_epochs, max_steps, max_time),
+            max_steps=max_steps,
+            max_time=max_time,
             accelerator=accelerator,
             devices=devices,
             callbacks=callbacks,

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 
 from qnbmf.callbacks import PredictionWriter
+from qnbmf.core import L1Penalty
 from qnbmf.datamodules import ArrayDataModule, DigitsDataModule
 from qnbmf.models import NBMF
 from qnbmf.training import Trainer, quiet
@@ -25,6 +26,14 @@ def with_gaps():
 
 JOBS = {name: (make, digits) for name, make in SMALL_MODELS.items()}
 JOBS["missing cells"] = (lambda: NBMF(4, scaling="auto", steps=20), with_gaps)
+EVERY_OPTION = {
+    "signed": True,
+    "offset": True,
+    "prior": 0.4,
+    "column_weights": [1, 2, 3] * 3,
+    "penalty": L1Penalty(0.01),
+}
+JOBS["every option"] = (lambda: NBMF(4, steps=20, **EVERY_OPTION), with_gaps)
 
 
 def run(folder, **settings):

@@ -38,14 +38,18 @@ def test_two_nodes_give_one_processs_result_for_every_model(tmp_path, pytestconf
         one, two = (tmp_path / run / name for run in ("one", "two"))
         model, scores = Model.load_from_checkpoint(two / "checkpoints/last.ckpt"), torch.load(two / "scores.pt")
         (alone,) = silent_trainer().test(model, datamodule=make_data(), verbose=False)
-        for metric in alone.keys() & scores.keys():
+        compared = [metric for metric in alone if not metric.endswith(("seconds", "calls"))]
+        assert compared, name
+        for metric in compared:
             assert scores[metric] == pytest.approx(alone[metric], rel=1e-5), (name, metric)
         if isinstance(model, GradientClassifier):  # Two processes make its batches twice as large.
             continue
         single = Model.load_from_checkpoint(one / "checkpoints/last.ckpt")
         torch.testing.assert_close(model.state_dict(), single.state_dict(), rtol=1e-3, atol=1e-4, msg=name)
         assert scores == pytest.approx(torch.load(one / "scores.pt"), rel=1e-3), name
-        for file in one.glob("*.csv"):
+        files = list(one.glob("*.csv"))
+        assert files, name
+        for file in files:
             tables = (np.loadtxt(run / file.name, delimiter=",", skiprows=1) for run in (one, two))
             np.testing.assert_allclose(*tables, atol=1e-3, err_msg=name)
 

@@ -17,6 +17,7 @@ class _Problem(optim.BasisProblem):
 
     def __init__(self, objective: Objective, statistics: Statistics, basis: Tensor, bounds: tuple[float, float]):
         self.objective, self.statistics, self.basis, self.bounds = objective, statistics, basis, bounds
+        self.has_penalty = objective.penalty is not None
         self.column_weights, self._pull = objective.weights(basis), objective.pull(statistics)
         self.ridge = torch.full_like(self.column_weights, objective.alpha) + (0 if self._pull is None else self._pull)
 

@@ -118,8 +118,8 @@ def factorize(
     codes = _codes(rows, basis, offset, settings.objective, annealer, derive_seed(settings.seed))
     origin = scaler.inverse(torch.zeros_like(basis[0]) if offset is None else offset)
     factors = [values.to(data.dtype) for values in (codes, scaler.in_user_units(basis), origin)]
-    codes, basis, origin = factors if isinstance(samples, Tensor) else (values.numpy() for values in factors)
-    return Factors(codes, basis, origin, losses)
+    results: list[Any] = factors if isinstance(samples, Tensor) else [values.numpy() for values in factors]
+    return Factors(results[0], results[1], results[2], losses)
 
 
 def _has_converged(losses: list[float], tolerance: float) -> bool:
@@ -150,7 +150,9 @@ def _as_tensor(values: Any, name: str) -> Tensor:
     """Return a matrix of float32 or float64, coalesced if it is sparse, without a copy where none is needed."""
     if scipy.sparse.issparse(values):
         matrix = scipy.sparse.coo_array(values)
-        values = torch.sparse_coo_tensor(np.array(matrix.coords), matrix.data, matrix.shape, check_invariants=True)
+        values = torch.sparse_coo_tensor(
+            torch.tensor(np.array(matrix.coords)), matrix.data, matrix.shape, check_invariants=True
+        )
     elif not isinstance(values, Tensor):
         if (array := np.asarray(values)).dtype.kind not in "biuf":
             raise InputError(f"{name} must hold real numbers, not {array.dtype}.")

@@ -94,8 +94,8 @@ class TrainingData:
         limit = trainer.num_training_batches if limited or not _has_length(loader) else math.inf
         if math.isinf(trainer.num_training_batches) and trainer.max_steps > 0 and not self._whole_epochs:
             limit = trainer.max_steps  # The stream may have no end.
-        if hasattr(sampler := getattr(loader, "sampler", None), "set_epoch"):
-            sampler.set_epoch(trainer.current_epoch)  # As the Trainer does for its own pass.
+        if set_epoch := getattr(getattr(loader, "sampler", None), "set_epoch", None):
+            set_epoch(trainer.current_epoch)  # As the Trainer does for its own pass.
         stage, trainer.training = trainer.state.stage, True  # A batch-transfer hook may ask.
         try:
             yield from extra_pass(self._model, loader, limit)

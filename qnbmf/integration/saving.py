@@ -40,11 +40,6 @@ class LastCheckpoint(Checkpoint):
     def best_model_path(self, path: str) -> None:
         self.path = Path(path) if path else None  # Spawned processes hand theirs to the one that started them.
 
-    @property
-    def last_model_path(self) -> str:
-        """The file that the Trainer loads for `ckpt_path="last"`."""
-        return self.best_model_path
-
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
         self._folder = Path(self.folder or Path(trainer.log_dir or ".") / "checkpoints")
         ours = {Path(path).resolve() for path in (self.path, trainer.ckpt_path) if path}

@@ -4,7 +4,9 @@ from qnbmf.models.base import Model
 from qnbmf.models.classwise import ClasswiseNBMF
 from qnbmf.models.coded import CodeClassifier
 from qnbmf.models.distance import DistanceClassifier
+from qnbmf.models.epochs import EpochModel
 from qnbmf.models.fcnn import FCNN
+from qnbmf.models.gradient import GradientClassifier
 from qnbmf.models.kmeans import QuantumKMeans
 from qnbmf.models.labelled import NBMFClassifier, NMFClassifier
 from qnbmf.models.nbmf import NBMF
@@ -18,6 +20,8 @@ __all__ = [
     "ClasswiseNBMF",
     "CodeClassifier",
     "DistanceClassifier",
+    "EpochModel",
+    "GradientClassifier",
     "Model",
     "NBMFClassifier",
     "NMFClassifier",

@@ -262,14 +262,14 @@ class Model(LightningModule, ABC):
         self._log("test", len(self.trainer.num_test_batches))
 
     def _log(self, stage: str, loaders: int) -> None:
-        values = {}
+        values: dict[str, float] = {}
         for loader in range(loaders):
             suffix = f"/dataloader_idx_{loader}" if loaders > 1 else ""
             own = self._collected.pop((stage, loader), Metrics()).compute()
             values |= {f"{stage}/{name}{suffix}": value for name, value in own.items()}
         if self.trainer.state.fn == "fit":
             values["step"] = float(self.current_epoch)  # Loggers then plot every model against the epoch.
-        self.log_dict(values, sync_dist=distributed.world_size() > 1)
+        self.log_dict(values, add_dataloader_idx=False, sync_dist=distributed.world_size() > 1)
 
     @property
     def hparams_initial(self) -> Any:

@@ -74,5 +74,6 @@ class Factorization(EpochModel):
         """Log the error of an epoch's codes, from all processes' `statistics` and each column's squared `errors`."""
         if distributed.rank() == 0:
             own = slice(self.schema.features if self.part_schema == self.schema else None)
-            sums = (values[own].sum() for values in (errors, statistics.squares, statistics.known))
-            self.metrics.add_error(*sums, unit=self.scaler.unit)  # type: ignore[misc]
+            self.metrics.add_error(
+                errors[own].sum(), statistics.squares[own].sum(), statistics.known[own].sum(), self.scaler.unit
+            )

@@ -54,7 +54,8 @@ def describe(batches: Iterable[Tensor], limits: Tensor | None, schema: Schema, i
     """Return a note on each of the first cells of `batches` that lie outside `limits`, and one that counts the rest."""
     if limits is None or not limits.numel():
         return []
-    notes, count, first = [], 0, 0
+    notes: list[str] = []
+    count = first = 0
     for rows in batches:
         values = cells.stored(rows)
         wild = (values - cells.stored(clamped(rows, limits))).abs() > 0

@@ -1,5 +1,7 @@
 """What every model promises."""
 
+import inspect
+
 import lightning.pytorch as lightning
 import numpy as np
 import pytest
@@ -32,7 +34,7 @@ def assert_same_weights(first, second):
 
 
 def test_no_model_is_left_out():
-    assert set(SMALL_MODELS) == set(models.__all__) - {"Model"}
+    assert set(SMALL_MODELS) == {name for name in models.__all__ if not inspect.isabstract(getattr(models, name))}
 
 
 @every_model

@@ -97,7 +97,7 @@ def _train(run: Run, model: Model, data: DataModule, board: TensorBoardLogger) -
     settings.update(logger=[board, history], callbacks=[*callbacks, recording, FinalCheckpoint(board.log_dir)])
     settings.update(enable_progress_bar=False, enable_checkpointing=True)
     trainer = Trainer(**settings)
-    hardware = {name: settings[name] for name in ("accelerator", "devices", "precision") if name in settings}
+    hardware = {name: settings[name] for name in ("accelerator", "devices", "precision")}
     tester = silent_trainer(callbacks=[recording], **hardware)
     _warm_up(model)
     began = time.perf_counter()

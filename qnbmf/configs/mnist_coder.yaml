@@ -1,0 +1,13 @@
+# An encoder, 16 bits from a BinaryCoder and a linear head, trained end to end on all of MNIST.
+model:
+  class_path: CodeClassifier
+  init_args:
+    rank: 16
+    hidden: [256, 64]
+    optimizer: {class_path: torch.optim.Adam, init_args: {lr: 0.003}}
+data:
+  class_path: MNISTDataModule
+  init_args: {batch_size: 128}
+trainer:
+  max_epochs: 3
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_coder, default_hp_metric: false}}
