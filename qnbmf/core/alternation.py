@@ -16,7 +16,7 @@ from qnbmf.core import coding, streams
 from qnbmf.core.basis import group_of, minimise
 from qnbmf.core.coding import Coding, Solver
 from qnbmf.core.objective import stacked
-from qnbmf.core.reseeding import reseed
+from qnbmf.core.reseeding import drop_unprofitable, reseed
 from qnbmf.core.search import Search
 from qnbmf.core.starts import initialize
 from qnbmf.core.state import Batch, Epoch, Passes, Settings, State, StoredCodes
@@ -140,6 +140,8 @@ def _reseed(state: State, settings: Settings, worst: list[TopK]) -> None:
     bounds, weak = optim.bounds(group_of(state.optimizer, state.basis)), settings.search.is_on(state.epoch)
     for block, gram in enumerate(state.statistics.gram):
         renewed = reseed(*state.block(block), gram, worst[block], bounds, weak)
+        if settings.objective.penalty is not None:
+            drop_unprofitable(state.basis, [block * state.rank + part for part in renewed], settings.objective)
         if renewed and settings.online:
             state.statistics.forget(block, renewed)
         if renewed and state.codes is not None and state.blocks == 1:  # A stored code does not tell its block.

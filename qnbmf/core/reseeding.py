@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from qnbmf.core.objective import Objective
 from qnbmf.core.topk import TopK
 
 
@@ -43,3 +44,13 @@ def reseed(
     for turn, part in enumerate(sorted(idle)):
         basis[part] = residuals[turn] if turn < len(residuals) else torch.zeros_like(basis[part])
     return sorted(idle)
+
+
+def drop_unprofitable(basis: Tensor, parts: list[int], objective: Objective) -> None:
+    """Zero each of the reseeded `parts` that adds more to the objective's penalty than its one row gains."""
+    assert objective.penalty is not None
+    for part in parts:
+        seed, with_it = basis[part].clone(), objective.penalty(basis)
+        basis[part] = 0
+        if with_it - objective.penalty(basis) <= objective.weights(basis) @ seed.double().square():
+            basis[part] = seed

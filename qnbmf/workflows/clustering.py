@@ -1,5 +1,6 @@
 """From a table to its clusters, their centres, and a report beside scikit-learn's k-means."""
 
+import dataclasses
 import warnings
 from array import array
 from pathlib import Path
@@ -55,7 +56,8 @@ def cluster(job: Job, backend: Backend, asked: dict[str, Any]) -> Clustering:
         data.splits["predict"] = samples
         notes.append("The data has splits of its own. Only the training split was clustered.")
     _check(schema, samples, asked["clusters"])
-    values = torch.cat(list(batches(samples))).flatten(1)
+    exact = dataclasses.replace(samples, dtype=np.float64) if samples.data.dtype == np.float64 else samples
+    values = torch.cat(list(batches(exact))).flatten(1)
     scaling = _fitting_scaling(schema, samples, values) if job.scaling == "auto" else job.scaling
     restarts, epochs = _effort(backend)
     arguments: dict[str, Any] = {"restarts": restarts, "tolerance": _TOLERANCE, "scaling": scaling, "seed": data.seed}

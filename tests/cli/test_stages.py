@@ -149,3 +149,32 @@ def test_ctrl_c_in_another_process_leaves_a_checkpoint_that_resumes_to_the_same_
     main(fit)
     resumed, whole = (Model.load_from_checkpoint(CHECKPOINT.replace("_0", version)) for version in ("_1", "_2"))
     assert torch.equal(resumed.basis, whole.basis)
+
+
+def test_a_resume_keeps_the_checkpoints_optimizer_unless_an_option_changes_it():
+    def fit(epochs, *options):
+        resume = [f"--ckpt_path=lightning_logs/version_{epochs - 2}/checkpoints/last.ckpt"] if epochs > 1 else []
+        main(["fit", "--data=PlantedDataModule", f"--trainer.max_epochs={epochs}", *resume, *options])
+        checkpoint = torch.load(f"lightning_logs/version_{epochs - 1}/checkpoints/last.ckpt")
+        return checkpoint["qnbmf"]["optimizer"]["name"], checkpoint["optimizer_states"][0]["param_groups"][0]["lr"]
+
+    assert fit(1, "--model=NBMF", "--model.rank=3", "--model.optimizer.lr=0.03") == ("ClampedRMSprop", 0.03)
+    assert fit(2) == ("ClampedRMSprop", 0.03)
+    with pytest.warns(UserWarning, match="goes on with"):
+        assert fit(3, "--model.optimizer.lr=0.2") == ("ClampedRMSprop", 0.2)
+    with pytest.warns(UserWarning, match="goes on with"):
+        assert fit(4, "--model.optimizer=qnbmf.optim.CoordinateDescent")[0] == "CoordinateDescent"
+
+
+def test_a_config_names_a_penalty_and_the_other_options_of_the_objective():
+    options = ["--model=NBMF", "--model.rank=3", "--model.signed=true", "--model.offset=true", "--model.prior=0.4"]
+    sizes = []
+    for run, weight in enumerate([0, 300]):
+        penalty = ["--model.penalty=qnbmf.core.L1Penalty", f"--model.penalty.weight={weight}"]
+        main(["fit", *options, *penalty, "--data=PlantedDataModule", "--trainer.max_epochs=2"])
+        sizes.append(
+            torch.load(f"lightning_logs/version_{run}/checkpoints/last.ckpt")["state_dict"]["basis"].abs().sum()
+        )
+    assert sizes[1] < 0.5 * sizes[0]
+    with pytest.raises(SystemExit):
+        main(["fit", *options, "--model.penalty=os.system", "--data=PlantedDataModule"])
