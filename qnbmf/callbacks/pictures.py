@@ -38,7 +38,8 @@ class Pictures(Callback):
     def is_due(self, trainer: Trainer) -> bool:
         """Whether this epoch ends with pictures."""
         epochs = trainer.current_epoch + 1
-        due = epochs == trainer.max_epochs or (self.every is not None and epochs % self.every == 0)
+        is_last = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps
+        due = is_last or (self.every is not None and epochs % self.every == 0)
         return due and any(isinstance(logger, TensorBoardLogger) for logger in trainer.loggers)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
@@ -85,12 +86,12 @@ class ReconstructionPictures(Pictures):
 
             samples, codes = self._seen
             shown = (samples, model.reconstruct(samples, {"codes": codes}), codes, model.parts)
-            samples, rebuilt, codes, parts = (values.cpu() for values in shown)
-            yield "reconstructions", reconstructions_figure(samples, rebuilt, codes, parts, model.schema)
+            samples, decoded, codes, parts = (values.cpu() for values in shown)
+            yield "reconstructions", reconstructions_figure(samples, decoded, codes, parts, model.schema)
 
 
 class UsagePictures(Pictures):
-    """Draws the share of each class's training samples that use each part."""
+    """Draws the fraction of each class's training samples that use each part."""
 
     def __init__(self, every: int | None = None) -> None:
         super().__init__(every)
@@ -109,5 +110,5 @@ class UsagePictures(Pictures):
             from qnbmf.report.figures import table_figure
 
             uses = distributed.all_reduce(self._uses).cpu()
-            shares, title = uses[:, :-1] / uses[:, -1:].clamp_min(1), "Share of each class that uses each part"
-            yield "usage_by_class", table_figure(shares, model.schema.class_names, "class", title)
+            fractions, title = uses[:, :-1] / uses[:, -1:].clamp_min(1), "Fraction of each class that uses each part"
+            yield "usage_by_class", table_figure(fractions, model.schema.class_names, "class", title)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
@@ -45,7 +46,7 @@ def parts_figure(parts: ArrayLike, schema: Schema) -> Figure:
     if not schema.is_image:
         return table_figure(parts.T, schema.feature_names, "feature", "Weight of each feature in each part")
     columns = min(len(parts), math.ceil(math.sqrt(2.5 * len(parts))))
-    grid = mosaic(tiles(parts, schema.shape), columns)
+    grid = mosaic(_part_tiles(parts, schema.shape), columns)
     figure = Figure((9, min(12, 0.4 + 9 * grid.shape[0] / grid.shape[1])), layout="constrained")
     _show(figure.subplots(), grid, f"{len(parts)} parts, numbered from 0 along the rows")
     return figure
@@ -57,7 +58,7 @@ def reconstructions_figure(
     """Draw each image beside its reconstruction and all the parts, with those that it uses framed."""
     peak = float(np.nanmax(samples))
     originals, copies = tiles(samples, schema.shape, peak), tiles(rebuilt, schema.shape, peak)
-    pieces = tiles(parts, schema.shape)
+    pieces = _part_tiles(np.asarray(parts), schema.shape)
     figure = Figure((9, 0.3 + 1.7 * len(originals)), layout="constrained")
     axes = figure.subplots(len(originals), 3, squeeze=False, width_ratios=(1, 1, 4))
     for row, original, copy, code in zip(axes, originals, copies, np.asarray(codes) > 0, strict=True):
@@ -73,12 +74,22 @@ def table_figure(values: ArrayLike, names: Sequence[str], kind: str, title: str)
     values = np.asarray(values)
     figure = Figure((9, 1.5 + 0.22 * min(len(values), _MOST_NAMES)), layout="constrained")
     axes = figure.subplots()
-    figure.colorbar(axes.imshow(values, cmap="Blues", vmin=0, aspect="auto", interpolation="nearest"))
+    colours: dict[str, Any] = (
+        {"cmap": "RdBu", "norm": CenteredNorm()} if (values < 0).any() else {"cmap": "Blues", "vmin": 0}
+    )
+    figure.colorbar(axes.imshow(values, aspect="auto", interpolation="nearest", **colours))
     axes.set(xlabel="part", ylabel=kind, title=title)
     axes.locator_params(integer=True)
     if 0 < len(names) <= _MOST_NAMES:
         axes.set_yticks(range(len(names)), names, parse_math=False)
     return figure
+
+
+def _part_tiles(parts: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.float64]:
+    """Return each part at its own brightness. If any is signed, zero is grey."""
+    if not (parts < 0).any():
+        return tiles(parts, shape)
+    return tiles(parts / np.abs(parts).max(axis=1, keepdims=True).clip(min=1e-12) + 1, shape, peak=2)
 
 
 def _show(axes: Axes, image: NDArray[Any], title: str) -> None:
