@@ -92,7 +92,7 @@ class ProjectedGradient(Optimizer):
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Make one update, and return the loss before it."""
+        """Make one update, and return the loss before it. `closure` sets the gradients and returns the loss."""
         if closure is None:
             raise InputError("ProjectedGradient.step needs a closure that sets the gradients and returns the loss.")
         evaluate = torch.enable_grad()(closure)

@@ -65,7 +65,7 @@ def _check_rank(rank: int) -> None:
 class QuboBatch:
     """One QUBO for each of m rows: minimise hᵀGh − 2bᵀh + c over h in {0, 1}ᵏ.
 
-    For a sample v and a basis W, G = WᵀW, b = Wᵀv and c = vᵀv make this ‖v − Wh‖².
+    For a sample v and a basis W, G = WWᵀ, b = Wv and c = ‖v‖² make this ‖v − hW‖².
 
     Arrays and tensors of any device are taken. `gram`, `correlation` and `offset` read back as float64 arrays.
 
@@ -194,7 +194,7 @@ class QuboBatch:
         return np.zeros((len(self), self.rank), np.uint8) if self.start is None else self.start.copy()
 
     def as_codes(self, values: ArrayLike | Tensor, name: str = "codes") -> Codes:
-        """Return `values` as one code for each row, refusing another shape or anything but 0 and 1."""
+        """Return `values` as one code for each row. Another shape, or anything but 0 and 1, is refused by `name`."""
         array = values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
         if array.shape != (len(self), self.rank):
             raise InputError(f"{name} must have shape {(len(self), self.rank)}, not {array.shape}.")
@@ -223,7 +223,7 @@ class Solution:
         proven: Shape (m,): whether no other code has a lower energy, rounding apart.
         seconds: Wall time.
         totals: Further figures that add up over batches, such as calls or device time.
-        means: Further figures that are means over the rows, such as the share of broken chains.
+        means: Further figures that are means over the rows, such as the fraction of broken chains.
     """
 
     codes: Codes
@@ -242,7 +242,10 @@ class Solution:
         totals: Mapping[str, float] | None = None,
         means: Mapping[str, float] | None = None,
     ) -> Self:
-        """Check `codes` against `batch`, and compute their energies."""
+        """Check `codes` against `batch`, and compute their energies.
+
+        `proven` is one flag for all rows, or one for each. `totals` and `means` become the attributes of those names.
+        """
         checked = batch.as_codes(codes)
         flags = np.full(len(batch), proven, dtype=np.bool_)
         return cls(checked, batch.energies(checked), flags, 0.0, totals or {}, means or {})

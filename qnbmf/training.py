@@ -38,6 +38,7 @@ class Trainer(lightning.Trainer):
         enable_checkpointing: Whether to keep `last.ckpt`.
         enable_progress_bar: Whether to show a progress bar.
         enable_model_summary: Whether to list the model's layers.
+        **settings: The other arguments of Lightning's Trainer.
     """
 
     callbacks: list[Callback]
@@ -83,7 +84,7 @@ def epoch_limit(max_epochs: int | None = None, max_steps: int = -1, max_time: An
 
 
 def silent_trainer(**settings: Any) -> Trainer:
-    """Return a Trainer that writes no files and shows no bar. Make it and use it inside `quiet()`."""
+    """Return a Trainer with `settings` that writes no files and shows no bar. `quiet()` silences its notes too."""
     silence: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     return Trainer(**silence | settings)
 

@@ -86,7 +86,10 @@ class AmplifyAnnealer(ServiceAnnealer):
         return super().solve(batch)
 
     def send(self, orders: list[Order], answers: Answers, buyer: Buyer) -> None:
-        """Threads overlap the requests of a custom client. Those of Amplify's own overlap only in `parallel_solve`."""
+        """Buy `orders` through `buyer`, and add what arrives to `answers`.
+
+        Threads overlap the requests of a custom client. Those of Amplify's own overlap only in `parallel_solve`.
+        """
         if not isinstance(self._client, require("amplify", "amplify").BaseClient):
             return super().send(orders, answers, buyer)
         for first in range(0, len(orders), self.in_flight):

@@ -30,7 +30,7 @@ def to_bqm(batch: QuboBatch, row: int) -> Any:
 
 
 def to_bqms(batch: QuboBatch) -> list[Any]:
-    """Return each row as a `dimod.BinaryQuadraticModel` of the variables 0 to rank − 1, with its offset."""
+    """Return each row of `batch` as a `dimod.BinaryQuadraticModel` of the variables 0 to rank − 1, with its offset."""
     return [to_bqm(batch, row) for row in range(len(batch))]
 
 

@@ -54,7 +54,7 @@ class GurobiSolver(Annealer):
         )
 
     def answers(self, batch: QuboBatch, targets: Floats | None = None) -> Iterator[Answer]:
-        """Solve one row after another. With `targets`, stop each as soon as its energy is no higher than its target."""
+        """Solve each row of `batch` in turn. With `targets`, stop each once its energy is no higher than its target."""
         gurobi = require("gurobipy", "gurobi")
         settings = {"OutputFlag": 0, "MIPGap": 0, "MIPGapAbs": 0, "Threads": self.threads}
         try:

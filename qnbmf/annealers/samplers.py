@@ -85,7 +85,7 @@ class DimodAnnealer(ServiceAnnealer):
         return connection.tokens(self._sampler)
 
     def diagnose(self, error: Exception) -> Failure:
-        """A job that cannot be looked for is sent again only if it was surely turned down."""
+        """Say what `error` means. A job that cannot be looked for is sent again only if it was surely turned down."""
         failure = failures.diagnose(error)
         may_retry = failure.refused or bool(connection.connected(self._sampler))
         return dataclasses.replace(failure, transient=failure.transient and may_retry)

@@ -53,7 +53,7 @@ class Wrapper(Annealer):
 class Polished(Wrapper):
     """Improves each answer on this machine, by single flips until none helps.
 
-    It reports `unpolished_energy`, `polish_gain` (the mean fall in energy), `polished` (the share of rows that
+    It reports `unpolished_energy`, `polish_gain` (the mean fall in energy), `polished` (the fraction of rows that
     improved) and `polish_seconds`.
     """
 
@@ -74,8 +74,8 @@ class Polished(Wrapper):
 class Audited(Wrapper):
     """Leaves the answers as they are, and reports how far they lie from the optimum.
 
-    It reports `gap` (the mean energy above the optimum), `optimal` (the share of rows at a proven optimum),
-    `audit_proven` (the share of rows whose optimum was proven; for the rest the gap is a lower bound) and
+    It reports `gap` (the mean energy above the optimum), `optimal` (the fraction of rows at a proven optimum),
+    `audit_proven` (the fraction of rows whose optimum was proven; for the rest the gap is a lower bound) and
     `audit_seconds`, which the annealer's wall time leaves out.
 
     Args:

@@ -32,11 +32,11 @@ class Pictures(Callback):
         self.every = every
 
     def draw(self, model: Any) -> Figures:
-        """Yield each figure with its tag. Every process calls this."""
+        """Yield each figure of `model` with its tag. Every process calls this."""
         raise NotImplementedError
 
     def is_due(self, trainer: Trainer) -> bool:
-        """Whether this epoch ends with pictures."""
+        """Whether the present epoch of `trainer` ends with pictures."""
         epochs = trainer.current_epoch + 1
         is_last = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps
         due = is_last or (self.every is not None and epochs % self.every == 0)

@@ -58,7 +58,7 @@ class Objective:
         return not (self.signed or self.offset)
 
     def check_sizes(self, rank: int, features: int) -> None:
-        """Refuse weights or a prior that do not fit a basis of these sizes."""
+        """Refuse weights or a prior that do not fit a basis of shape (`rank`, `features`)."""
         if self.column_weights is not None and (count := len(_vector(self.column_weights))) != features:
             raise InputError(f"column_weights must hold a weight for each of the {features} columns, not {count}.")
         if self.prior is not None and (count := len(_vector(self.prior))) not in (1, rank):
@@ -71,19 +71,22 @@ class Objective:
         return _vector(self.column_weights)[: like.shape[-1]].to(like.device)
 
     def bit_costs(self, rank: int, device: torch.device) -> Tensor:
-        """Return λ, shape (rank,)."""
+        """Return λ on `device`, shape (rank,)."""
         costs = torch.full((rank,), self.sparsity, dtype=torch.float64, device=device)
         return costs if self.prior is None else costs - _vector(self.prior).logit().to(device)
 
     def pull(self, statistics: Statistics) -> Tensor | None:
-        """Return the weight of each column's squared distance from the mean column, or None if all are zero."""
+        """Return the weight of each column's squared distance from the mean column, or None if all are zero.
+
+        It grows with the column's missing cells in `statistics`.
+        """
         if statistics.gaps is None:
             return None
         pull = self.shrinkage * (1 - statistics.known / statistics.count.clamp_min(1)) ** 8
         return pull if pull.any() else None
 
     def loss(self, statistics: Statistics, basis: Tensor, offset: Tensor | None = None) -> Tensor:
-        """Return the loss in float64, for the samples and codes behind `statistics`. Autograd can differentiate it."""
+        """Return the loss of `basis` and `offset` on `statistics`, in float64. Autograd differentiates it."""
         factors = stacked(basis, offset, statistics.blocks)
         loss = self.weights(basis) @ statistics.column_errors(factors) + self.alpha * basis.double().square().sum()
         loss = loss + (statistics.uses * self.bit_costs(statistics.rank, basis.device)).sum()
@@ -93,7 +96,7 @@ class Objective:
 
     @torch.no_grad()
     def half_gradient(self, statistics: Statistics, basis: Tensor, offset: Tensor | None = None) -> Tensor:
-        """Return the gradient of half of `loss` for the basis, in float64, in a fraction of autograd's time."""
+        """Return the gradient for `basis` of half the `loss` on `statistics` and `offset`, without autograd."""
         factors = stacked(basis, offset, statistics.blocks)
         gradient = statistics.residual_products(factors)
         if self.column_weights is not None:
@@ -106,7 +109,7 @@ class Objective:
 
     @torch.no_grad()
     def best_offset(self, statistics: Statistics, basis: Tensor) -> Tensor | None:
-        """Return the μ that minimises the loss for this `basis`, shape (blocks, features), if there is an offset."""
+        """Return the μ that minimises the loss of `basis` on `statistics`, shape (blocks, features), or None."""
         if not self.offset:
             return None
         weights, last_row = self.weights(basis), statistics.column_grams(slice(-1, None))[:, :, 0].mT

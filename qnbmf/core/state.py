@@ -29,13 +29,21 @@ MAX_BASIS_CELLS = 2**25  # A fit holds about a hundred bytes for each.
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """How to alternate. `NBMF` describes the settings that are not described here.
+    """How to alternate. `NBMF` describes the settings at more length.
 
     Args:
         objective: The loss.
         search: The search for a better minimum. By default there is none.
+        optimizer: Makes the optimizer of the W step.
+        start: How the factors are initialized.
+        steps: Optimizer steps in each W step.
+        final_rate: The fraction of the learning rate that is left at the end of each W step.
+        online: Whether a W step follows each batch.
+        keep_better: Whether a sample keeps its previous code when the new one is worse.
+        reseed: Whether dead and duplicate parts start again.
         warm_start: Whether the same samples come in every epoch, so that their codes are worth keeping.
         sample_fraction: What start="samples" multiplies samples by.
+        seed: The source of all randomness.
     """
 
     objective: Objective = field(default_factory=Objective)
@@ -181,7 +189,10 @@ class State:
     def zeros(
         cls, settings: Settings, rank: int, features: int, blocks: int = 1, like: Tensor | None = None
     ) -> "State":
-        """Return a state before its start, with the type and the device of the tensor `like`."""
+        """Return a state for `settings` before its start, with `blocks` bases of shape (`rank`, `features`).
+
+        It has the type and the device of the tensor `like`.
+        """
         basis = zero_basis(rank, features, blocks, like)
         settings.objective.check_sizes(rank, features)
         offset = basis.new_zeros(blocks, features) if settings.objective.offset else None
@@ -201,7 +212,7 @@ class State:
         return Statistics(self.basis, self.blocks, self.offset is not None)
 
     def history(self, settings: Settings) -> dict[str, Any]:
-        """Return what an exact resume needs beside the weights: all processes' codes, and the statistics."""
+        """Return what an exact resume under `settings` needs beside the weights: all codes, and the statistics."""
         history: dict[str, Any] = {}
         if self.codes is not None:
             history["codes"] = distributed.joined(torch.from_numpy(self.codes.bits))

@@ -87,7 +87,7 @@ class Statistics:
         return self
 
     def forget(self, block: int, parts: list[int]) -> None:
-        """Go on as if no sample had used the given `parts`."""
+        """Go on as if no sample had used the given `parts` of `block`."""
         self.cross[block, parts] = 0
         for products in [self.gram[block], *([] if self.gaps is None else [self.gaps[block]])]:
             products[..., parts, :] = products[..., parts] = 0
@@ -102,7 +102,7 @@ class Statistics:
         return products if self.gaps is None else products - (self.gaps @ factors.mT[..., None])[..., 0].mT
 
     def column_errors(self, factors: Tensor) -> Tensor:
-        """Return ‖V − HW‖² over the known cells of each column, shape (features,)."""
+        """Return ‖V − HW‖² over the known cells of each column, shape (features,), with `factors` as W."""
         return self.squares + (factors * (self.residual_products(factors) - self.cross)).sum(dim=(0, 1))
 
     def column_grams(self, rows: slice = slice(None)) -> Tensor:

@@ -66,7 +66,11 @@ class ArrayDataModule(DataModule):
 
 
 class SourceDataModule(DataModule):
-    """Splits anew what another datamodule's `read` returned, without reading it again."""
+    """Splits anew what another datamodule's `read` returned, without reading it again.
+
+    Args:
+        source: What `read` returned.
+    """
 
     def __init__(self, source: Source, **settings: Any) -> None:
         super().__init__(**settings)

@@ -104,7 +104,7 @@ class DataModule(LightningDataModule):
         return self.schema.class_names
 
     def setup(self, stage: str | None = None) -> None:
-        """Read and split the data, unless that is done and its form suits the model that is being run."""
+        """Read and split the data for any `stage`, unless that is done and its form suits the model being run."""
         trained = getattr(self._module, "schema", None)
         trained = trained if isinstance(trained, Schema) else None
         is_read = self._source is not None
@@ -176,7 +176,7 @@ class DataModule(LightningDataModule):
             raise InputError("With folds, one fold is the validation split. Leave out val_size.")
 
     def k_fold(self, folds: int = 5) -> Iterator[Self]:
-        """Yield a datamodule for each fold, with that fold as its validation split. The data is read only once."""
+        """Yield a datamodule for each of `folds` folds, with that fold for validation. The data is read once."""
         check_at_least(2, folds=folds)
         self.setup()
         assert self._source is not None
@@ -191,7 +191,7 @@ class DataModule(LightningDataModule):
         return state | ({"folds": self.folds, "fold": self.fold} if self.folds else {})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go back to the splits that a checkpoint was trained on, or its test could hold training samples."""
+        """Go back to the splits of a checkpoint's `state_dict`, or its test could hold training samples."""
         splitting = self.seed, self.folds, self.fold
         must_read = self.restore(state_dict)
         if self._source is not None and must_read:

@@ -33,7 +33,7 @@ class QuantumClusterer(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transforme
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
         n_init: The number of k-means++ starts.
         max_iter: The most steps from one start.
-        tol: A run ends once its centres' squared moves add up to this share of the mean variance.
+        tol: A run ends once its centres' squared moves add up to this fraction of the mean variance.
         method: The circuit. Only the default one measures Euclidean distance; the others compare directions.
 
     Attributes:
@@ -63,7 +63,7 @@ class QuantumClusterer(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transforme
         self.n_init, self.max_iter, self.tol, self.method = n_init, max_iter, tol, method
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Find the clusters of `X`, shape (samples, features)."""
+        """Find the clusters of `X`, shape (samples, features). `y` is ignored."""
         check_counts(n_clusters=self.n_clusters or 0, shots=self.shots, n_init=self.n_init, max_iter=self.max_iter)
         X = self._validated(X, reset=True)
         if X.shape[0] < self.n_clusters:
@@ -92,16 +92,16 @@ class QuantumClusterer(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transforme
         return self
 
     def predict(self, X: Any) -> NDArray[np.int64]:
-        """Return the cluster of each sample."""
+        """Return the cluster of each sample of `X`."""
         return self._assign(self._centred(self._validated(X, reset=False)))[0]
 
     def transform(self, X: Any) -> NDArray[np.float64]:
-        """Return each sample's distance to every centre as the circuit gives it, shape (samples, n_clusters)."""
+        """Return the circuit's distance from each sample of `X` to every centre, shape (samples, n_clusters)."""
         samples = self._centred(self._validated(X, reset=False))
         return predict(self.model_, samples)["distances"].numpy()
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Return minus the sum of squared distances from the samples to their centres."""
+        """Return minus the sum of squared distances from the samples of `X` to their centres. `y` is ignored."""
         return -self._assign(self._centred(self._validated(X, reset=False)))[1]
 
     @property

@@ -37,7 +37,8 @@ class Model(LightningModule, ABC):
     Samples come in the user's units and shape. *Rows* are samples flattened and scaled.
 
     Args:
-        scaling: How samples are scaled. It is fitted on the training data, and saved with the model.
+        scaling: How samples are scaled, such as "auto", "max", "columns", "minmax" or "none". It is fitted on the
+            training data, and saved with the model.
         seed: The source of all randomness. By default, the seed given to `seed_everything`, else 0.
 
     Attributes:
@@ -93,12 +94,12 @@ class Model(LightningModule, ABC):
         return None
 
     def errors(self, rows: Tensor, outputs: Outputs) -> Tensor | None:
-        """Return each row's squared error over its known cells, if the model can `decode`."""
+        """Return the squared error of each of `rows` over its known cells, if the model can `decode` its `outputs`."""
         decoded = self.decode(outputs)
         return None if decoded is None else (rows - decoded).square_().nansum(dim=1)
 
     def score(self, rows: Tensor, labels: Tensor | None, outputs: Outputs) -> None:
-        """Add one batch to `self.metrics`."""
+        """Add one batch of `rows`, with their `labels` and `outputs`, to `self.metrics`."""
         if "probabilities" in outputs and labels is not None:
             self.metrics.add_predictions(outputs["probabilities"], labels)
         if (errors := self.errors(rows, outputs)) is not None:
@@ -113,7 +114,7 @@ class Model(LightningModule, ABC):
         return getattr(getattr(self, "annealer", None), "meter", None)
 
     def cost(self, samples: int, stage: paid.Stage) -> Cost:
-        """Return the most paid work that one batch of `samples` takes. Only a model with a `meter` is asked."""
+        """Return the most paid work for a batch of `samples` in `stage`. Only a model with a `meter` is asked."""
         raise InputError(f"{type(self).__name__} calls a paid service, and must implement `cost` to estimate the work.")
 
     @property
@@ -128,7 +129,10 @@ class Model(LightningModule, ABC):
 
     @torch.no_grad()
     def reconstruct(self, samples: Tensor, outputs: Outputs | None = None) -> Tensor:
-        """Return `samples` as the model explains them, in their units and shape, with missing cells filled in."""
+        """Return `samples` as the model explains them, in their units and shape, with missing cells filled in.
+
+        `outputs` are the model's for these samples, if they are at hand. That spares the H step.
+        """
         with _inference(self):
             decoded = self.decode(self(samples) if outputs is None else outputs)
         if decoded is None:
@@ -313,8 +317,12 @@ class Model(LightningModule, ABC):
     ) -> Self:
         """Return the model in a checkpoint. `Model.load_from_checkpoint` opens that of any model.
 
-        Unlike Lightning's method, this imports nothing that the file names. The annealer is the default one unless
-        `overrides` gives another.
+        Unlike Lightning's method, this imports nothing that the file names.
+
+        Args:
+            checkpoint_path: The file.
+            map_location: The device for the model.
+            **overrides: Arguments in place of the saved ones. The annealer is the default one unless it is given here.
         """
         overrides.pop("weights_only", None)  # It always is.
         return checkpoints.restore(checkpoints.read(checkpoint_path), cls, **overrides).to(map_location).eval()

@@ -33,7 +33,7 @@ class EpochModel(Model):
 
     @abstractmethod
     def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
-        """Take in a training batch, whose first sample has the index `first` among those of all processes."""
+        """Take in a batch of `rows` and `labels`, whose first sample has the index `first` among all processes'."""
 
     @abstractmethod
     def update(self) -> None:

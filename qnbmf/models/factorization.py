@@ -38,7 +38,7 @@ class Factorization(EpochModel):
         self.register_buffer("offset", None)
 
     def training_batch(self, rows: Tensor, labels: Tensor | None, first: int) -> Batch:
-        """Return what is factorized for a batch, whose first sample has the index `first`."""
+        """Return what is factorized for a batch of `rows` and `labels`, whose first sample has the index `first`."""
         return Batch(rows, first)
 
     @property

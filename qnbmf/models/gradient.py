@@ -21,10 +21,10 @@ class GradientClassifier(Model):
 
     @abstractmethod
     def logits(self, rows: Tensor) -> Tensor:
-        """Return log-probabilities up to a constant, shape (samples, classes)."""
+        """Return the log-probabilities of `rows` up to a constant, shape (samples, classes)."""
 
     def logits_and_penalty(self, rows: Tensor) -> tuple[Tensor, Tensor | float]:
-        """Return the logits in training, and what is added to their mean cross-entropy."""
+        """Return the logits of `rows` in training, and what is added to their mean cross-entropy."""
         return self.logits(rows), 0.0
 
     def infer(self, rows: Tensor) -> Outputs:

@@ -98,7 +98,7 @@ class QuantumKMeans(CircuitModel, EpochModel):
         self.register_buffer("steps_taken", torch.zeros(self.restarts, dtype=torch.int64))
 
     def infer(self, rows: Tensor) -> Outputs:
-        """Return each row's cluster, and its distance to every centre as the circuit gave it."""
+        """Return the cluster of each of `rows`, and its distance to every centre as the circuit gave it."""
         centres = self.runs.detach()[self.best]
         squares = self.backend.distances(self.method, self.projection(rows), centres, derive_seed(self.seed))
         unit = self.scaler.unit if self.method.name == "destructive_interference" else 1

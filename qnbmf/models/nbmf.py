@@ -34,7 +34,7 @@ class NBMF(Factorization):
     Args:
         annealer: Solves the H step in training, validation and prediction. `AutoAnnealer()` by default.
         optimizer: Makes the optimizer of the W step.
-        alpha: α.
+        alpha: α, the weight of the ridge penalty ‖W‖² on the parts.
         sparsity: λ: a sample uses a part only if that lowers its squared error, after scaling, by more.
         start: "rotation" turns the principal components until they are nearly binary, and takes them as codes.
             "kmeans" takes clusters as codes, and "samples" takes shrunken samples as parts. "random" draws random
@@ -185,7 +185,7 @@ class NBMF(Factorization):
         return super().errors(rows, outputs)
 
     def qubo_counts(self, samples: int, stage: Stage) -> list[int]:
-        """Return the number of rows, at most, in each H step that a batch of `samples` leads to."""
+        """Return the number of rows, at most, in each H step that a batch of `samples` leads to in `stage`."""
         return [] if stage == "read-out" else [samples]
 
     def cost(self, samples: int, stage: Stage) -> Cost:

@@ -106,7 +106,7 @@ class PatchNBMF(CalibratedNBMF):
         self.register_buffer("contrast", torch.ones(()))
 
     def qubo_counts(self, samples: int, stage: Stage) -> list[int]:
-        """Return upper bounds, since blank patches are never solved."""
+        """Return upper bounds for a batch of `samples` in `stage`, since blank patches are never solved."""
         if stage == "training":
             return [self._drawn_before(samples)]
         apart = min(1, samples) if stage == "read-out" else 0  # The landmarks and the other images are encoded apart.

@@ -18,18 +18,27 @@ class Backend(ABC):
 
     @abstractmethod
     def probabilities(self, method: Method, samples: Tensor, references: Tensor, seed: int = 0) -> Tensor:
-        """Return this backend's reading of `method.probabilities`, shape (samples, references), with gradients."""
+        """Return this backend's reading of `method.probabilities`, shape (samples, references), with gradients.
+
+        `seed` decides the shots.
+        """
 
     def distances(self, method: Method, samples: Tensor, references: Tensor, seed: int = 0) -> Tensor:
-        """Return squared distances, shape (samples, references). Noise can take one below 0."""
+        """Return the squared distances by `method`, shape (samples, references), with shots decided by `seed`.
+
+        Noise can take one below 0.
+        """
         return method.decode(self.probabilities(method, samples, references, seed), samples, references)
 
     def check(self, method: Method, features: int, references: int) -> None:
-        """Refuse a circuit that cannot run here."""
+        """Refuse the circuit of `method` for so many `features` and `references`, if it cannot run here."""
         method.check(features)
 
     def resources(self, method: Method, features: int, references: int) -> dict[str, int]:
-        """Return the qubits, depth and two-qubit gates of the circuit as it runs here, if one is built at all."""
+        """Return the qubits, depth and two-qubit gates of the circuit as it runs here, if one is built at all.
+
+        The circuit is that of `method`, for so many `features` and `references`.
+        """
         return {}
 
     @property
@@ -43,7 +52,10 @@ class Backend(ABC):
         return None
 
     def cost(self, method: Method, features: int, references: int, samples: int, gradients: bool) -> Cost:
-        """Return the paid work for a batch of `samples`, with or without its backward pass."""
+        """Return the paid work for a batch of `samples`, and with `gradients` for its backward pass too.
+
+        The circuit is that of `method`, for so many `features` and `references`.
+        """
         return Cost()
 
 

@@ -38,7 +38,7 @@ class DistanceLayer(nn.Module):
         self.log_sharpness = nn.Parameter(torch.zeros(()))
 
     def forward(self, inputs: Tensor, seed: int | None = None) -> Tensor:
-        """Return logits, shape (samples, classes). Without a `seed`, shots follow torch's own generator."""
+        """Return the logits of `inputs`, shape (samples, classes). Without a `seed`, shots follow torch's generator."""
         classes, prototypes, features = self.prototypes.shape
         if inputs.ndim != 2 or inputs.shape[1] != features:
             raise InputError(f"The layer takes inputs of shape (samples, {features}), not {tuple(inputs.shape)}.")

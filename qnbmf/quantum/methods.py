@@ -39,11 +39,14 @@ class Method(ABC):
 
     @abstractmethod
     def qubits(self, features: int, references: int) -> int:
-        """Return the least number of qubits that the circuit needs."""
+        """Return the least number of qubits that the circuit needs for so many `features` and `references`."""
 
     @abstractmethod
     def circuit(self, features: int, references: int, pairs: int = 1) -> Any:
-        """Return the measured `QuantumCircuit`. Only a `side_by_side` method heeds `pairs`."""
+        """Return the measured `QuantumCircuit` for so many `features` and `references`.
+
+        Only a `side_by_side` method heeds `pairs`.
+        """
 
     @abstractmethod
     def angles(self, samples: Tensor, references: Tensor) -> Tensor:
@@ -55,15 +58,15 @@ class Method(ABC):
 
     @abstractmethod
     def decode(self, probabilities: Tensor, samples: Tensor, references: Tensor) -> Tensor:
-        """Return the squared distances that `probabilities` stand for, in the same shape."""
+        """Return the squared distances from `samples` to `references` that `probabilities` stand for."""
 
     def distances(self, samples: Tensor, references: Tensor) -> Tensor:
-        """Return the `decode` of the `probabilities` in one step. For most methods that is ‖t̂ − ĉ‖²."""
+        """Return the squared distances from `samples` to `references` in one step: for most methods, ‖t̂ − ĉ‖²."""
         self.check(samples.shape[1])
         return torch.rsub(_cosines(samples, references), 2, alpha=2)
 
     def outcomes(self, references: int) -> list[int]:
-        """Return the readings of one circuit whose probabilities are wanted."""
+        """Return the readings of one circuit whose probabilities are wanted, for so many `references`."""
         return [1]
 
     def check(self, features: int) -> None:

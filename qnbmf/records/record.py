@@ -86,7 +86,7 @@ class Record:
         return frame[["problem", "call", *_ORIGIN, *values]]
 
     def qubos(self, problems: Sequence[str]) -> QuboBatch:
-        """Return QUBOs of one rank by their IDs, with the codes that the annealer started from if each had one."""
+        """Return the QUBOs with the IDs `problems`, of one rank, with the codes that they started from if each did."""
         grams, correlations, offsets, starts = zip(*(self._terms[problem] for problem in problems), strict=True)
         correlation = np.stack([_floats(row) for row in correlations])
         rank = correlation.shape[1]
@@ -104,11 +104,11 @@ class Record:
         return list(groups.values())
 
     def bqm(self, problem: str) -> Any:
-        """Return one QUBO as a `dimod.BinaryQuadraticModel`."""
+        """Return the QUBO with the ID `problem` as a `dimod.BinaryQuadraticModel`."""
         return to_bqm(self.qubos([problem]), 0)
 
     def sampleset(self, problem: str) -> Any:
-        """Return all reads of one QUBO as a `dimod.SampleSet`, with the energies of its `bqm`.
+        """Return all reads of the QUBO with the ID `problem` as a `dimod.SampleSet`, with the energies of its `bqm`.
 
         Its `info["calls"]` gives for each call the `embedding`, and the qubits that were `flipped`.
         """
