@@ -3,7 +3,9 @@
 from typing import Any
 
 import numpy as np
+import torch
 from lightning.pytorch import Callback, Trainer
+from torch import Tensor
 
 from qnbmf.integration.batches import unpack
 from qnbmf.report.findings import Replay
@@ -47,3 +49,20 @@ class UsageRecorder(Callback):
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
         self.usage.add(*unpack(batch), outputs)
+
+
+class CodeRecorder(Callback):
+    """Keeps the codes of a prediction."""
+
+    def __init__(self) -> None:
+        self._batches: list[Tensor] = []
+
+    @property
+    def codes(self) -> Tensor:
+        """Shape (samples, rank), on the CPU."""
+        return torch.cat(self._batches)
+
+    def on_predict_batch_end(
+        self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
+    ) -> None:
+        self._batches.append(outputs["codes"].cpu())

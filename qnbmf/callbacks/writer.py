@@ -9,6 +9,7 @@ from lightning.pytorch import Callback, Trainer
 from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from qnbmf import distributed
+from qnbmf.callbacks import masks
 from qnbmf.models.base import Outputs
 from qnbmf.output import ResultFolder
 from qnbmf.report.spreadsheet import write_csv
@@ -31,6 +32,7 @@ def tables(outputs: Outputs, class_names: tuple[str, ...]) -> dict[str, tuple[li
 class PredictionWriter(Callback):
     """Writes `codes.csv` and `predictions.csv`, as each applies: a header, then each sample's ID and outputs.
 
+    For a model that gives masks, it also writes `masks.npz`.
     The files appear together once they are whole, in place of earlier predictions and of nothing else.
 
     Args:
@@ -74,13 +76,19 @@ class PredictionWriter(Callback):
                     self._result.check([file])
                     write_csv(self._stage / file, [["id", *header]])
             write_csv(self._stage / file, ([name, *row] for name, row in zip(names, rows, strict=True)), append=True)
+        if "masks" in outputs:
+            self._files += [] if masks.FILE in self._files else [masks.FILE]
+            masks.append(self._stage / masks.FILE, names, outputs["masks"])
 
     def on_predict_end(self, trainer: Trainer, model: Any) -> None:
         with self._open:
             for path in (self._stage / file for file in self._files):
                 others = distributed.all_gather(b"" if trainer.is_global_zero else path.read_bytes())
-                with path.open("ab") as whole:
-                    whole.writelines(others)
+                if path.name == masks.FILE:
+                    masks.join(path, others)
+                else:
+                    with path.open("ab") as whole:
+                        whole.writelines(others)
         self.written = [self._folder / file for file in self._files]
 
     def on_exception(self, trainer: Trainer, model: Any, exception: BaseException) -> None:

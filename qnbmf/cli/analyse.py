@@ -10,7 +10,8 @@ from qnbmf.errors import InputError, check_at_least
 from qnbmf.workflows.folder import check_folder
 
 if TYPE_CHECKING:
-    from qnbmf.report.findings import Findings
+    from qnbmf.report.findings import Evaluation, Findings
+    from qnbmf.report.photos import PhotoFindings
 
 _DESCRIPTIONS = {
     "factorize": "Explain each sample as a sum of a few parts. Writes codes.csv, parts.csv and report.html.",
@@ -21,6 +22,10 @@ _RANKS = {
     "factorize": "the number of parts; by default it is chosen from held-out error and stability across seeds",
     "classify": "the number of parts, for each class where classes have their own; by default it suits the data",
 }
+_BACKBONE = (
+    "the pretrained network for photos: a timm name, a file with the default one's weights, or none; by default "
+    "DINOv2-S (an 88 MB download) for images of 96 pixels a side and more"
+)
 
 
 def run(command: str, arguments: list[str]) -> None:
@@ -34,6 +39,7 @@ def run(command: str, arguments: list[str]) -> None:
     check_folder(out, options.overwrite, source, command)
 
     from qnbmf.qubo import MAX_RANK
+    from qnbmf.workflows import photos
     from qnbmf.workflows.results import Job
 
     if (options.rank or 0) > MAX_RANK:
@@ -41,8 +47,14 @@ def run(command: str, arguments: list[str]) -> None:
     sizes = {size: getattr(options, size, None) for size in ("train_size", "test_size")}
     data = open_data(options.path, options, seed=options.seed, **sizes)
     say = functools.partial(print, flush=True)
-    job = Job(name, data, out, options.overwrite, options.rank, options.epochs, options.scale, say)
-    if command == "factorize":
+    title = name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    network = None if options.backbone.lower() == "none" else options.backbone
+    settings = options.overwrite, options.rank, options.epochs, options.scale, say, network, options.weights
+    job = Job(title, data, out, *settings)
+    if backbone := photos.backbone_for(job, unless_aligned=command == "factorize"):
+        analyse = photos.factorize_photos if command == "factorize" else photos.classify_photos
+        _print_photo_summary(analyse(job, backbone))
+    elif command == "factorize":
         from qnbmf.workflows.factorizing import factorize
 
         _print_summary(factorize(job))
@@ -67,6 +79,8 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--train-size", type=size, metavar="N", help="train on only this number of samples, or a share such as 0.1")
     if command == "classify":
         add("--test-size", type=size, metavar="N", help="samples to hold out; by default the data's own, else 0.25")
+    add("--backbone", default="auto", metavar="NAME", help=_BACKBONE)
+    add("--weights", metavar="FILE", help="a local file of weights for the backbone, in place of a download")
     add_data_options(parser)
     return parser
 
@@ -76,13 +90,25 @@ def size(text: str) -> int | float:
     return int(text) if text.isdigit() else float(text)
 
 
+def _print_scores(evaluation: "Evaluation") -> None:
+    print(f"\n{'On held-out samples':<24}{'balanced accuracy':>18}{'accuracy':>10}{'AUC':>8}")
+    for score in evaluation.scores:
+        balanced = f"{score.balanced_accuracy:.1%} ±{score.margin:5.1%}"
+        print(f"{score.model:<24}{balanced:>18}{score.accuracy:10.1%}{score.auc:8.3f}")
+    print()
+
+
+def _print_photo_summary(findings: "PhotoFindings") -> None:
+    if findings.evaluation:
+        _print_scores(findings.evaluation)
+    else:
+        explained = max(0, findings.explained)
+        print(f"At rank {findings.model.rank}, the parts explain {explained:.0%} of the variation between patches.")
+
+
 def _print_summary(findings: "Findings") -> None:
     if findings.evaluation:
-        print(f"\n{'On held-out samples':<24}{'balanced accuracy':>18}{'accuracy':>10}{'AUC':>8}")
-        for score in findings.evaluation.scores:
-            balanced = f"{score.balanced_accuracy:.1%} ±{score.margin:5.1%}"
-            print(f"{score.model:<24}{balanced:>18}{score.accuracy:10.1%}{score.auc:8.3f}")
-        print()
+        _print_scores(findings.evaluation)
     elif (explained := findings.usage.explained) is not None:
         print(f"At rank {len(findings.model.parts)}, the parts explain {max(0, explained):.0%} of the variation.")
     if filling := findings.filling:

@@ -11,20 +11,25 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin
 from sklearn.utils import check_consistent_length, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
-from sklearn.utils.validation import assert_all_finite
+from sklearn.utils.validation import assert_all_finite, check_is_fitted
 
 from qnbmf.annealers import Annealer
 from qnbmf.datamodules.arrays import source_of
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
+from qnbmf.estimators import images
 from qnbmf.estimators.base import Estimator, check_counts
-from qnbmf.models.recommended import recommended_classifier
+from qnbmf.models.recommended import PHOTO_SIDE, recommended_classifier, recommended_for_photos
+from qnbmf.preprocessing.backbones import DEFAULT_SIDE
+from qnbmf.schema import Schema
 from qnbmf.training import quiet
 from qnbmf.workflows.fitting import adjusted, predict, train_recipe
 
 
 class PartsClassifier(ClassifierMixin, Estimator):
-    """The best of our classifiers for the data: by the parts of patches for images, and of each class for tables.
+    """The best of our classifiers for photos (`ConceptNBMF`), small images (`PatchNBMF`) or a table.
+
+    X is a matrix, a stack of images, or a list of images of any sizes: arrays, tensors or PIL images.
 
     NaN marks a missing cell. Values may be negative.
 
@@ -35,12 +40,17 @@ class PartsClassifier(ClassifierMixin, Estimator):
         n_components: The number of parts, for each class where classes have their own. By default it suits the data.
         max_iter: The number of epochs. By default it suits the data.
         annealer: Finds the codes. By default, the model's own.
+        backbone: The pretrained network for images: a timm name, a file with the default one's weights, an `nn.Module`,
+            or None for none. "auto" takes DINOv2-S, an 88 MB download, for images of 96 pixels a side and more.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
         n_iter_: The number of epochs.
         model_: The trained model, whose `parts` and `class_weights` explain it.
     """
+
+    _given_shape: Any  # Of one sample, if samples are images that come as they are.
+    _resizing: Any  # Else the size, black and white to which images are brought.
 
     def __init__(
         self,
@@ -50,9 +60,11 @@ class PartsClassifier(ClassifierMixin, Estimator):
         n_components: int | None = None,
         max_iter: int | None = None,
         annealer: Annealer | None = None,
+        backbone: Any = "auto",
     ) -> None:
         self.image_shape, self.random_state = image_shape, random_state
         self.n_components, self.max_iter, self.annealer = n_components, max_iter, annealer
+        self.backbone = backbone
 
     @quiet(compiling=False)
     def fit(self, X: Any, y: Any) -> Self:
@@ -60,17 +72,20 @@ class PartsClassifier(ClassifierMixin, Estimator):
         check_counts(n_components=self.n_components, max_iter=self.max_iter)
         if y is None:
             raise InputError("PartsClassifier requires y to be passed, but the target y is None.")
-        X, y = self._samples(X, reset=True), column_or_1d(y, warn=True)
-        check_consistent_length(X, y)
+        (samples, schema), y = self._training_samples(X), column_or_1d(y, warn=True)
+        check_consistent_length(samples.data, y)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
         classes, labels = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError("PartsClassifier needs samples of two or more classes, and y has only 1 class.")
-        schema = dataclasses.replace(self._schema(X), class_names=tuple(map(str, classes)))
-        recipe = recommended_classifier(schema, len(labels), self._seed())
+        schema = dataclasses.replace(schema, class_names=tuple(map(str, classes)))
+        if self._has_backbone:
+            recipe = adjusted(recommended_for_photos(True, self._seed()), backbone=self._network)
+        else:
+            recipe = recommended_classifier(schema, len(labels), self._seed())
         recipe = adjusted(recipe, self.max_iter, rank=self.n_components, annealer=self.annealer)
-        model = train_recipe(recipe, schema, Samples(X, labels))
+        model = train_recipe(recipe, schema, dataclasses.replace(samples, labels=labels))
         model.missing_allowed |= not schema.is_image  # New rows may have gaps even if these had none.
         self.classes_, self.n_iter_, self.model_ = classes, recipe.epochs, model
         return self
@@ -78,7 +93,8 @@ class PartsClassifier(ClassifierMixin, Estimator):
     @quiet(compiling=False)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return the probability of each class, shape (samples, classes)."""
-        samples = Samples(self._samples(X, reset=False))
+        check_is_fitted(self)
+        samples = Samples(self._samples(X, reset=False)) if self._resizing is None else self._resized(X)
         probabilities = predict(self.model_, samples)["probabilities"].double().numpy()
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
@@ -87,10 +103,48 @@ class PartsClassifier(ClassifierMixin, Estimator):
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 
+    @property
+    def _network(self) -> Any:
+        """The backbone that was named, or None for the model's default."""
+        return None if self.backbone == "auto" else self.backbone
+
+    def _training_samples(self, X: Any) -> tuple[Samples, Schema]:
+        """Return `X` checked, and decide on the backbone. Photos and images of several sizes are brought to one."""
+        self.__dict__.pop("model_", None)
+        self._has_backbone, self._resizing, self._given_shape = False, None, None
+        if not images.holds_images(X):
+            X = self._samples(X, reset=True)
+            if X.ndim == 2 and self._network is not None:
+                raise InputError("A backbone looks at images, and X is a table. Give image_shape, or backbone=None.")
+            if X.ndim == 2 or not self._suits_backbone(X):
+                return Samples(X), self._schema(X)
+        self._has_backbone = self._suits_backbone(X)
+        size = (DEFAULT_SIDE, DEFAULT_SIDE) if self._has_backbone else images.common_size(X)
+        if size is None:
+            X = self._samples(X, reset=True)
+            return Samples(X), self._schema(X)
+        self._resizing = (size, *images.pixel_range(X))
+        return Samples(images.stacked(X, *self._resizing), divisor=255), Schema((3, *size), unit_pixels=True)
+
+    def _suits_backbone(self, X: Any) -> bool:
+        if self.backbone != "auto":
+            return self.backbone is not None
+        return images.typical_side(X) >= PHOTO_SIDE and not images.have_gaps(X)
+
+    def _resized(self, X: Any) -> Samples:
+        """Return new images as the training images were made."""
+        if not images.holds_images(X):
+            if self._given_shape is None:
+                raise InputError("This classifier takes images: a stack, or a list. Put a single one in a list.")
+            X = self._samples(X, reset=False)
+        return Samples(images.stacked(X, *self._resizing), divisor=255)
+
     def _samples(self, X: Any, *, reset: bool) -> Any:
         """Return `X` checked, with shape (samples, features) or (samples, channels, height, width)."""
-        if isinstance(X, list | tuple) and X and np.ndim(X[0]) > 1:
-            X = np.asarray(X)
+        if images.holds_images(X) and getattr(X, "ndim", 1) == 1:
+            if images.common_size(X) is not None:
+                raise InputError("These images differ in shape, and those in training did not. Resize them.")
+            X = np.array([np.asarray(image) for image in X])
         stacked = tuple(X.shape[1:]) if len(getattr(X, "shape", ())) > 2 else None
         X = self._validated(X.reshape(len(X), -1) if stacked else X, reset=reset)
         if reset:
@@ -99,5 +153,5 @@ class PartsClassifier(ClassifierMixin, Estimator):
             return X
         if len(shape) not in (2, 3) or math.prod(shape) != X.shape[1] or stacked not in (None, shape):
             raise InputError(f"Samples of shape {stacked or X.shape[1:]} are not images of shape {shape}.")
-        images = (X.toarray() if sparse.issparse(X) else X).reshape(-1, *shape)
-        return source_of({"samples": (images, None)}, None).samples.data
+        stack = (X.toarray() if sparse.issparse(X) else X).reshape(-1, *shape)
+        return source_of({"samples": (stack, None)}, None).samples.data

@@ -3,6 +3,7 @@
 from qnbmf.models.base import Model
 from qnbmf.models.classwise import ClasswiseNBMF
 from qnbmf.models.coded import CodeClassifier
+from qnbmf.models.concept import ConceptNBMF
 from qnbmf.models.distance import DistanceClassifier
 from qnbmf.models.epochs import EpochModel
 from qnbmf.models.fcnn import FCNN
@@ -12,6 +13,7 @@ from qnbmf.models.labelled import NBMFClassifier, NMFClassifier
 from qnbmf.models.nbmf import NBMF
 from qnbmf.models.nmf import NMF
 from qnbmf.models.patch import PatchNBMF
+from qnbmf.models.table import TableNBMF
 
 __all__ = [
     "FCNN",
@@ -19,6 +21,7 @@ __all__ = [
     "NMF",
     "ClasswiseNBMF",
     "CodeClassifier",
+    "ConceptNBMF",
     "DistanceClassifier",
     "EpochModel",
     "GradientClassifier",
@@ -27,4 +30,5 @@ __all__ = [
     "NMFClassifier",
     "PatchNBMF",
     "QuantumKMeans",
+    "TableNBMF",
 ]

@@ -124,7 +124,7 @@ class Model(LightningModule, ABC):
 
     def forward(self, samples: Tensor) -> Outputs:
         """Return the outputs for a batch of samples."""
-        with _inference(self):
+        with inference(self):
             return self.infer(self.rows(samples))
 
     @torch.no_grad()
@@ -133,7 +133,7 @@ class Model(LightningModule, ABC):
 
         `outputs` are the model's for these samples, if they are at hand. That spares the H step.
         """
-        with _inference(self):
+        with inference(self):
             decoded = self.decode(self(samples) if outputs is None else outputs)
         if decoded is None:
             raise InputError(f"{type(self).__name__} does not reconstruct samples.")
@@ -238,7 +238,7 @@ class Model(LightningModule, ABC):
             )
 
     def validation_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Outputs:
-        with _inference(self):
+        with inference(self):
             self.metrics = self._collected["test" if self.trainer.testing else "val", dataloader_idx]
             rows, labels = self.rows_and_labels(batch)
             self._note_batch(batch_idx, len(rows))
@@ -332,7 +332,7 @@ def _not_trained(model: Model) -> InputError:
     return InputError(f"This {type(model).__name__} is not trained. Fit it with a new Trainer, or load a checkpoint.")
 
 
-def _inference(model: Model) -> contextlib.AbstractContextManager[Any]:
+def inference(model: Model) -> contextlib.AbstractContextManager[Any]:
     """Refuse a model that is not trained, and else return the context for its arithmetic."""
     if not model.is_initialized:
         raise _not_trained(model)

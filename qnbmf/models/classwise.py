@@ -113,9 +113,13 @@ class ClasswiseNBMF(CalibratedNBMF):
         stacked[torch.arange(len(codes)), owners] = codes
         return stacked.flatten(1)
 
+    def class_scores(self, rows: Tensor, errors: Tensor) -> Tensor:
+        """Return what is calibrated, shape (samples, classes), given each class's squared `errors` on `rows`."""
+        return distance_scores(errors)
+
     def infer(self, rows: Tensor) -> Outputs:
         errors, codes = self._compete(self._prepared(rows), self.basis)
-        probabilities = self.calibration(_scores(errors))
+        probabilities = self.calibration(self.class_scores(rows, errors))
         winners = probabilities.argmax(dim=1)
         codes = self._in_blocks(codes[torch.arange(len(codes)), winners], winners)
         return {"codes": codes, "errors": errors, "probabilities": probabilities}
@@ -156,10 +160,10 @@ class ClasswiseNBMF(CalibratedNBMF):
             without = State(nn.Parameter(torch.empty_like(self.basis)), blocks=self.blocks)
             starts.from_statistics(without, self.settings, statistics.plus(own.all_reduce(), -1))
             errors[members & scored] = self._compete(rows[members & scored], without.basis)[0]
-        return distributed.joined(_scores(errors[scored])), distributed.joined(labels[scored])
+        return distributed.joined(distance_scores(errors[scored])), distributed.joined(labels[scored])
 
 
-def _scores(errors: Tensor) -> Tensor:
+def distance_scores(errors: Tensor) -> Tensor:
     """Return minus each class's distance from a sample, as a fraction of the sample's mean distance."""
     distances = errors.double().sqrt()
     return -distances / distances.mean(dim=1, keepdim=True).clamp_min(1e-30)

@@ -3,11 +3,14 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from qnbmf.models.classwise import ClasswiseNBMF
+from qnbmf.models.concept import ConceptNBMF
 from qnbmf.models.factorization import Factorization
 from qnbmf.models.nbmf import NBMF
 from qnbmf.models.patch import PatchNBMF
+from qnbmf.models.table import TableNBMF
 from qnbmf.schema import Schema
+
+PHOTO_SIDE = 96  # The shorter side from which images are worth a pretrained backbone.
 
 _SMALLEST_IMAGE = 8  # The side below which an image is treated as a table.
 _AUGMENTED_IMAGES, _MOST_COPIES = 3600, 15
@@ -36,14 +39,25 @@ class Recipe:
         return self.model(**self.arguments | overrides)
 
 
+def is_photo(schema: Schema) -> bool:
+    """Whether samples of `schema` are images that a pretrained backbone suits."""
+    is_whole_image = schema.is_image and schema.shape[0] in (1, 3, 4) and not schema.has_missing
+    return is_whole_image and min(schema.shape[1:]) >= PHOTO_SIDE
+
+
+def recommended_for_photos(classify: bool, seed: int | None = None) -> Recipe:
+    """Return the settings for parts on a backbone: many to `classify` by, or else as few as a person will look at."""
+    arguments = {} if classify else {"rank": 32, "shrink": 1.0, "classify": False}
+    return Recipe(ConceptNBMF, arguments | {"seed": seed}, epochs=4)
+
+
 def recommended_classifier(schema: Schema, samples: int, seed: int | None = None) -> Recipe:
-    """Return the most accurate of our classifiers for a number of training `samples` of `schema`."""
+    """Return the most accurate of our classifiers without a backbone, for a number of `samples` of `schema`."""
     if schema.is_image and min(schema.shape[1:]) >= _SMALLEST_IMAGE and not schema.has_missing:
         images = min(_AUGMENTED_IMAGES, _AUGMENTED_CELLS // schema.features)
         copies = min(_MOST_COPIES, images // max(1, samples) - 1)
         return Recipe(PatchNBMF, {"seed": seed}, epochs=5, data={"augment": copies} if copies > 0 else {})
-    arguments = {"rank": min(schema.features + 2, 24), "tabular": True, "scaling": "minmax", "start": "rotation"}
-    return Recipe(ClasswiseNBMF, arguments | {"alpha": 1.0, "seed": seed}, epochs=5)
+    return Recipe(TableNBMF, {"rank": min(schema.features + 2, 24), "seed": seed}, epochs=5)
 
 
 def recommended_factorizer(schema: Schema, samples: int, rank: int, seed: int | None = None) -> Recipe:

@@ -9,6 +9,7 @@ from torch import Tensor
 from qnbmf.models.base import Outputs
 from qnbmf.report.figures import tiles
 from qnbmf.report.findings import Examples
+from qnbmf.report.grounds import Grounds, grounds_of
 from qnbmf.report.parts import feature_names, prominence
 from qnbmf.report.pictures import data_uri, evidence_overlay
 from qnbmf.report.usage import Usage
@@ -26,6 +27,7 @@ class Example:
         scores: The likeliest classes: each one's name, its probability, and its error if classes compete to rebuild.
         cells: For a table: a feature's name, its value, its rebuilt value, and both as shares of the longest bar.
         pictures: For an image: data URIs under "sample", "rebuilt" and "evidence".
+        grounds: For a table: the features for and against its class.
     """
 
     name: str
@@ -37,6 +39,7 @@ class Example:
     scores: list[tuple[str, float, float | None]] = field(default_factory=list)
     cells: list[tuple[Any, ...]] = field(default_factory=list)
     pictures: dict[str, str] = field(default_factory=dict)
+    grounds: Grounds | None = None
 
     @property
     def is_wrong(self) -> bool:
@@ -63,6 +66,8 @@ def explain(usage: Usage, examples: Examples) -> list[Example]:
             _add_pictures(example, sample, own, white)
         else:
             _add_cells(example, sample, own, usage)
+        if "by_value" in own:
+            example.grounds = grounds_of(sample.flatten(), own, model.schema)
         described.append(example)
     return described
 

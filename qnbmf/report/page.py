@@ -19,12 +19,17 @@ _MOST_OVERLAPS, _MOST_IDLE, _MOST_MIXUPS = 16, 100, 15
 
 def render(findings: Findings, files: dict[str, str]) -> str:
     """Return the page. `files` names each file of the result, with a line on what it holds."""
+    return fill("report.html", **_context(findings), files=files)
+
+
+def fill(template: str, **context: Any) -> str:
+    """Return the page that one of our templates makes of `context`."""
     loader = jinja2.PackageLoader("qnbmf.report")
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {"amount": amount, "percent": percent, "counted": counted}
-    return environment.get_template("report.html").render(_context(findings), files=files, version=__version__)
+    environment.filters |= {"amount": amount, "percent": percent, "counted": counted, "signed": with_sign}
+    return environment.get_template(template).render(context, version=__version__)
 
 
 def amount(value: float) -> str:
@@ -34,6 +39,11 @@ def amount(value: float) -> str:
     if value and not 1e-4 <= abs(value) < 1e12:
         return f"{value:.2e}"
     return f"{value:,.0f}" if abs(value) >= 99.95 or value == round(value) else f"{value:#.3g}"
+
+
+def with_sign(value: float) -> str:
+    """Write a contribution with its sign and two decimals."""
+    return f"{value:+z.2f}".replace("-", "−")
 
 
 def percent(share: float, decimals: int = 0) -> str:
@@ -65,7 +75,7 @@ def _context(findings: Findings) -> dict[str, Any]:
         "examples": examples,
         "replay": replay.frames(findings.replay, usage, cards, signed) if cards else None,
         "curve": replay.chart(findings.replay.errors),
-        "mixups": _mixups(findings.evaluation) if findings.evaluation else [],
+        "mixups": mixups(findings.evaluation) if findings.evaluation else [],
     }
     if model.schema.is_image:
         images = part_tiles(model.parts[sorted(mentioned)].cpu(), model.part_schema.shape, signed)
@@ -89,7 +99,7 @@ def _context(findings: Findings) -> dict[str, Any]:
     return context
 
 
-def _mixups(evaluation: Evaluation) -> list[tuple[int, int, int]]:
+def mixups(evaluation: Evaluation) -> list[tuple[int, int, int]]:
     """Return the commonest mistakes: the true class, the predicted one, and how often."""
     wrong = evaluation.confusion - np.diag(evaluation.confusion.diagonal())
     order = np.argsort(-wrong, axis=None, kind="stable")[: min(_MOST_MIXUPS, np.count_nonzero(wrong))]

@@ -30,6 +30,7 @@ from qnbmf.datamodules import DataModule
 from qnbmf.datamodules.augmentation import Augmented
 from qnbmf.datamodules.samples import Samples
 from qnbmf.models import FCNN
+from qnbmf.preprocessing.backbones import Backbone
 from qnbmf.progress import activity, tracked
 from qnbmf.report.findings import Score
 from qnbmf.schema import Schema
@@ -48,12 +49,13 @@ _BOOSTED_FEATURES, _BOOSTED_TREES, _BOOSTED_ROUNDS = 200, 2000, 100
 _TUNING_SAMPLES, _TUNING_CELLS, _FOLDS = 1000, 2**20, 3
 _NETWORK_STEPS, _NETWORK_BATCH, _NETWORK_WIDTH = 800, 64, 100
 _JUDGED_AT_ONCE = 1024
+_THUMBNAIL = 32  # The side at which photos are compared by their pixels.
 
 
 def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
     """Train each baseline on the training split of `data`. Return their scores on its test split, and any notes."""
     schema, originals, test, seed = data.schema, data.splits["train"], data.splits["test"], data.seed
-    with activity("Preparing the baselines"), quiet_solvers():
+    with activity("Preparing the baselines"), _quiet_solvers():
         narrow, shape, notes = _narrowing(schema, originals)
         most = min(_MOST_SAMPLES, _MOST_CELLS // math.prod(shape), _MOST_PRODUCTS // math.prod(shape) // schema.classes)
         chosen = at_most(originals, max(most, 2 * schema.classes), originals.data.shape[0] * schema.features, seed)
@@ -66,18 +68,14 @@ def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
 
     def tuned(candidates: list[Any], samples: Samples) -> Judge:
         model = _best(candidates, prepare(tuning_rows), tuning_labels, seed)
-        return judge_of(model.fit(*_matrix(samples)), schema.classes)
-
-    def svm() -> Judge:
-        candidates = [SVC(C=c, kernel=rbf_kernel, break_ties=True) for c in (10, 1, 100)]
-        return tuned(candidates, at_most(prepared, _KERNEL_SAMPLES, _MOST_CELLS, seed))
+        return _judge_of(model.fit(*_matrix(samples)), schema.classes)
 
     makers: dict[str, Callable[[], Judge]] = {
         "Logistic regression": lambda: tuned([LogisticRegression(C=c, max_iter=200) for c in (1, 0.01, 100)], prepared),
-        "RBF SVM": svm,
+        "RBF SVM": lambda: tuned(_svms(), at_most(prepared, _KERNEL_SAMPLES, _MOST_CELLS, seed)),
         "Gradient boosting": lambda: _boosting(prepared, schema.classes, seed),
         "FCNN": lambda: _network(prepared, schema, seed),
-        "Commonest class": lambda: commonest(labels_of(originals), schema.classes),
+        "Commonest class": lambda: _commonest(labels_of(originals), schema.classes),
     }
     if schema.is_image:
         del makers["Gradient boosting"]
@@ -89,7 +87,7 @@ def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
     scores = []
     for name, make in makers.items():
         began = time.perf_counter()
-        with activity(f"Training a baseline, {name}"), quiet_solvers():
+        with activity(f"Training a baseline, {name}"), _quiet_solvers():
             judge = make()
             pieces = (piece for batch in batches(test) for piece in narrow(batch).flatten(1).split(_JUDGED_AT_ONCE))
             evidence = np.concatenate([judge(prepare(piece.numpy())) for piece in pieces])
@@ -97,8 +95,75 @@ def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
     return scores, notes + _notes(len(train), len(originals), views - 1, data.augment)
 
 
+def score_photo_baselines(
+    backbone: Backbone,
+    rows: Callable[[Tensor], Tensor],
+    schema: Schema,
+    splits: list[tuple[Samples, Samples]],
+    seed: int,
+) -> list[Score]:
+    """Return each baseline's score over the held-out photos of all `splits`, which are pairs of training and held-out.
+
+    `rows` brings a batch of photos to flat pixels from 0 to 1.
+    """
+
+    def described(photos: Samples, describe: Callable[[Tensor], Tensor]) -> Matrix:
+        return torch.cat([describe(rows(batch).reshape(batch.shape)) for batch in batches(photos)]).numpy()
+
+    def thumbnails(images: Tensor) -> Tensor:
+        return functional.adaptive_avg_pool2d(images, _THUMBNAIL).flatten(1)
+
+    def pixel_svm(pixels: Matrix, labels: Labels, classes: int, seed: int) -> Judge:
+        return _tuned_on_centred(_svms(), pixels, labels, classes, seed)
+
+    methods: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Judge], int]] = {
+        "Linear probe": (lambda images: probe_features(backbone(images)), linear_probe, _MOST_SAMPLES)
+    }
+    if schema.classes <= _MOST_CLASSES:
+        methods["RBF SVM on pixels"] = (thumbnails, pixel_svm, _KERNEL_SAMPLES)
+    truth, scores = np.concatenate([labels_of(test) for _, test in splits]), []
+    for name, (describe, method, most) in methods.items():
+        began, evidence = time.perf_counter(), []
+        for train, test in tracked(splits, f"Training a baseline, {name}"):
+            train = at_most(train, most, most * schema.features, seed)
+            judge = method(described(train, describe), labels_of(train), schema.classes, seed)
+            evidence.append(judge(described(test, describe)))
+        scores.append(score(name, truth, np.concatenate(evidence), time.perf_counter() - began))
+    trained = np.concatenate([labels_of(train) for train, _ in splits])
+    return [*scores, score("Commonest class", truth, _commonest(trained, schema.classes)(truth), 0.0)]
+
+
+def probe_features(tokens: Tensor) -> Tensor:
+    """Return each image's summary token beside its mean patch token, as DINOv2's own linear evaluation has them."""
+    return torch.cat([tokens[:, 0].float(), tokens[:, 1:].float().mean(dim=1)], dim=1)
+
+
+def linear_probe(features: Matrix, labels: Labels, classes: int, seed: int) -> Judge:
+    """Return logistic regression on `features`, with its penalty chosen by cross-validation."""
+    candidates = [LogisticRegression(C=c / features.shape[1], max_iter=200) for c in (100, 10, 1000)]
+    return _tuned_on_centred(candidates, features, labels, classes, seed)
+
+
+def _tuned_on_centred(candidates: list[Any], rows: Matrix, labels: Labels, classes: int, seed: int) -> Judge:
+    prepare = _centring(rows)
+    with _quiet_solvers():
+        tuning = _matrix(at_most(Samples(prepare(rows), labels), _TUNING_SAMPLES, _TUNING_CELLS, seed))
+        judge = _judge_of(_best(candidates, *tuning, seed).fit(prepare(rows), labels), classes)
+    return lambda values: judge(prepare(values))
+
+
+def _centring(rows: Matrix) -> Callable[[Matrix], Matrix]:
+    """Return a map that centres each column of `rows`, and brings their mean variance to 1."""
+    mean, spread = rows.mean(axis=0), np.sqrt(rows.var(axis=0).mean()) or 1
+    return lambda values: (values - mean) / spread
+
+
+def _svms() -> list[Any]:
+    return [SVC(C=c, kernel=rbf_kernel, break_ties=True) for c in (10, 1, 100)]
+
+
 @contextlib.contextmanager
-def quiet_solvers() -> Iterator[None]:
+def _quiet_solvers() -> Iterator[None]:
     """Hide scikit-learn's warnings about step limits, rare classes and constant columns, which users cannot act on."""
     with warnings.catch_warnings(), np.errstate(divide="ignore", invalid="ignore"):
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -106,7 +171,7 @@ def quiet_solvers() -> Iterator[None]:
         yield
 
 
-def judge_of(model: Any, classes: int) -> Judge:
+def _judge_of(model: Any, classes: int) -> Judge:
     """Return the evidence of a fitted scikit-learn `model` for each of the `classes`, some of which it may not know."""
 
     def judge(rows: Matrix) -> NDArray[np.floating]:
@@ -118,7 +183,7 @@ def judge_of(model: Any, classes: int) -> Judge:
     return judge
 
 
-def commonest(labels: Labels, classes: int) -> Judge:
+def _commonest(labels: Labels, classes: int) -> Judge:
     """Return the judge that always names the commonest class among `labels`."""
     return lambda rows: np.tile(np.bincount(labels, minlength=classes), (len(rows), 1))
 
@@ -144,15 +209,15 @@ def _narrowing(schema: Schema, train: Samples) -> tuple[Callable[[Tensor], Tenso
     if schema.features <= most:
         return lambda batch: batch, schema.shape, []
     if schema.is_image:
-        size = [max(1, int(side * math.sqrt(most / schema.features))) for side in schema.shape[1:]]
-        note = f"The baselines saw the images at {size[0]}×{size[1]} pixels, to save time."
-        return lambda batch: _shrunk(batch, size), (schema.shape[0], *size), [note]
+        height, width = (max(1, int(side * math.sqrt(most / schema.features))) for side in schema.shape[1:])
+        note = f"The baselines saw the images at {height}×{width} pixels, to save time."
+        return lambda batch: _shrunk(batch, (height, width)), (schema.shape[0], height, width), [note]
     kept = _relative_variances(train).topk(most).indices
     note = f"The baselines saw the {most:,} of {schema.features:,} features that vary most, to save time."
     return lambda batch: batch[:, kept], (most,), [note]
 
 
-def _shrunk(images: Tensor, size: list[int]) -> Tensor:
+def _shrunk(images: Tensor, size: tuple[int, int]) -> Tensor:
     """Return the mean of the known pixels in each cell of a coarser grid."""
     sums, known = (functional.adaptive_avg_pool2d(own, size) for own in (images.nan_to_num(), 1.0 * ~images.isnan()))
     return sums / known
@@ -173,8 +238,8 @@ def _preparation(rows: Matrix, labels: Labels, schema: Schema, seed: int) -> Cal
     fill = SimpleImputer(keep_empty_features=True).fit(rows).transform if schema.has_missing else np.asarray
     rows = fill(rows)
     if schema.is_image:
-        mean, spread = rows.mean(axis=0), np.sqrt(rows.var(axis=0).mean()) or 1
-        return lambda values: (fill(values) - mean) / spread
+        centre = _centring(rows)
+        return lambda values: centre(fill(values))
     knee = np.abs(rows).mean(axis=0) / 10 + np.finfo(np.float32).tiny ** 0.25
     scales = [FunctionTransformer(), FunctionTransformer(lambda values: np.arcsinh(values / knee))]
     candidates = [make_pipeline(scale, StandardScaler(), LogisticRegression(max_iter=200)) for scale in scales]
@@ -206,7 +271,7 @@ def _boosting(samples: Samples, classes: int, seed: int) -> Judge:
         random_state=seed % 2**32,
     )
     selection = SelectKBest(k=min(_BOOSTED_FEATURES, samples.data.shape[1]))
-    return judge_of(make_pipeline(selection, trees).fit(*_matrix(samples)), classes)
+    return _judge_of(make_pipeline(selection, trees).fit(*_matrix(samples)), classes)
 
 
 def _network(samples: Samples, schema: Schema, seed: int) -> Judge:

@@ -13,6 +13,7 @@ FILES = {
     "predictions.csv": "Each sample's ID, its predicted class, and the probability of each class.",
     "held_out.csv": "The samples kept out of training, with their true and predicted classes.",
     "scores.csv": "Each model's scores on the held-out samples.",
+    "masks.npz": "For each photo's ID, whether each part is in each patch: an array (parts, rows, columns).",
     "model.ckpt": "The trained model.",
     "config.yaml": "The settings, with which qnbmf fit --config trains the same model again.",
 }

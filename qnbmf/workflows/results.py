@@ -2,28 +2,30 @@
 
 import itertools
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
+from lightning.pytorch import Callback
 from numpy.typing import NDArray
 
 from qnbmf import __version__
 from qnbmf.callbacks import PredictionWriter
 from qnbmf.callbacks.recording import ReplayRecorder, UsageRecorder
-from qnbmf.datamodules import DataModule
+from qnbmf.datamodules import DataModule, limits
 from qnbmf.datamodules.samples import Samples
 from qnbmf.models.factorization import Factorization
 from qnbmf.models.recommended import Recipe
+from qnbmf.progress import activity
 from qnbmf.report.findings import Examples, Findings
 from qnbmf.report.page import render
 from qnbmf.report.parts import feature_names
 from qnbmf.report.spreadsheet import write_csv
 from qnbmf.training import CONFIG_FORMAT
-from qnbmf.workflows.fitting import adjusted, running
+from qnbmf.workflows.fitting import adjusted, running, wild_cell_notes
 from qnbmf.workflows.folder import FILES
 
 EXAMPLES = 40
@@ -43,6 +45,8 @@ class Job:
         epochs: By default, the recipe's.
         scaling: How samples are scaled.
         say: Is given each line of news.
+        backbone: For images: a timm name or a file of weights; None for none; or "auto" to choose by their size.
+        weights: A local file of weights for the backbone.
     """
 
     title: str
@@ -53,36 +57,73 @@ class Job:
     epochs: int | None = None
     scaling: str = "auto"
     say: Callable[[str], Any] = print
+    backbone: str | None = "auto"
+    weights: str | None = None
 
     def read(self) -> list[str]:
         """Read the data, and tell and return what the reader noted."""
         self.data.setup()
-        notes = list(getattr(self.data, "notes", ()))
+        limits.check(
+            self.data.schema.features, limits.FEATURES, self.title, "features", "Choose a smaller --image-size."
+        )
+        notes = list(self.data.notes)
         for note in notes:
             self.say(note)
         return notes
+
+    def use_training_split(self) -> list[str]:
+        """Leave out any held-out splits that the data came with, as a factorization does. Tell and return a note."""
+        splits = self.data.splits
+        if splits["predict"] is not splits["test"] and not len(splits["val"]):
+            return []
+        splits["predict"] = splits["train"]
+        self.say(note := "The data has splits of its own. Only the training split was factorized.")
+        return [note]
 
     def adjusted(self, recipe: Recipe) -> Recipe:
         """Return `recipe` with the settings that were asked for in place of its own."""
         return adjusted(recipe, self.epochs, self.scaling, rank=self.rank)
 
 
-def train(job: Job, recipe: Recipe, folder: Path, notes: list[str], **sizes: float) -> Findings:
-    """Train, predict, and write the checkpoint, the config, the parts and the outputs to `folder`.
+def train_and_write(
+    job: Job,
+    recipe: Recipe,
+    model: Factorization,
+    folder: Path,
+    notes: list[str],
+    fit_callbacks: Sequence[Callback] = (),
+    predict_callbacks: Sequence[Callback] = (),
+    sizes: dict[str, float] | None = None,
+) -> dict[str, float]:
+    """Train the `model` of `recipe`, predict, and write the checkpoint, the config, the parts and the outputs.
 
-    `sizes` go into the config, beside those that the datamodule was given. The findings have no examples yet.
+    The model's own notes are told, and join `notes`. `sizes` go into the config, beside those that the datamodule was
+    given. Return the metrics of the last epoch.
     """
-    model, data, replay, usage = recipe.build(), job.data, ReplayRecorder(), UsageRecorder()
+    data = job.data
     for name, value in recipe.data.items():
         setattr(data, name, value)
-    settings = {"callbacks": [replay], "enable_progress_bar": sys.stderr.isatty(), "limit_val_batches": 0}
+    settings = {"callbacks": list(fit_callbacks), "enable_progress_bar": sys.stderr.isatty(), "limit_val_batches": 0}
     with running(max_epochs=recipe.epochs, **settings) as trainer:
         trainer.fit(model, datamodule=data)
         trainer.save_checkpoint(folder / "model.ckpt", weights_only=False)
-    with running(callbacks=[PredictionWriter(folder), usage]) as trainer:
+        metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
+    predicted = data.splits["predict"]
+    has_unseen_rows = not data.schema.is_image and len(predicted) > len(data.splits["train"])
+    for note in wild_cell_notes(model, predicted) if has_unseen_rows else model.notes:
+        job.say(note)
+        notes.append(note)
+    with activity("Finding the codes"), running(callbacks=[PredictionWriter(folder), *predict_callbacks]) as trainer:
         trainer.predict(model.eval(), dataloaders=data.predict_dataloader(), return_predictions=False)
     _write_parts(folder / "parts.csv", model)
-    write_config(folder / "config.yaml", recipe, data, sizes)
+    write_config(folder / "config.yaml", recipe, data, sizes or {})
+    return metrics
+
+
+def train(job: Job, recipe: Recipe, folder: Path, notes: list[str], **sizes: float) -> Findings:
+    """Do `train_and_write`, and return the findings, which have no examples yet."""
+    model, data, replay, usage = recipe.build(), job.data, ReplayRecorder(), UsageRecorder()
+    train_and_write(job, recipe, model, folder, notes, [replay], [usage], sizes)
     reading = getattr(data, "reading", {})
     kinds = _SAMPLE_KINDS.get(reading.get("layout", ""), "row"), reading.get("feature_column") or "Feature"
     return Findings(job.title, model, usage.usage, data.splits["predict"].names, replay.replay, notes, *kinds)
@@ -94,9 +135,14 @@ def examples_of(samples: Samples, indices: NDArray[np.int64]) -> Examples:
     return Examples(values, list(map(str, samples.names[indices])), labels[0].tolist() if labels else None)
 
 
+def files_in(folder: Path) -> dict[str, str]:
+    """Return the name of each file of the result in `folder`, with a line on what it holds."""
+    return {name: summary for name, summary in FILES.items() if (folder / name).exists()}
+
+
 def write_report(findings: Findings, folder: Path) -> None:
     """Write report.html, which lists the files of `folder`."""
-    files = {name: summary for name, summary in FILES.items() if (folder / name).exists()}
+    files = files_in(folder)
     if not findings.usage.has_codes:
         files["codes.csv"] = "Each image's ID, then the share of its patches that use each part."
         files["parts.csv"] = "One line for each part: how much brighter or darker it makes each pixel of a patch."
@@ -106,10 +152,9 @@ def write_report(findings: Findings, folder: Path) -> None:
 
 
 def _write_parts(path: Path, model: Factorization) -> None:
-    schema = model.part_schema
-    parts = model.scaler.in_user_units(model.parts) if schema == model.schema else model.parts
-    lines = ([f"part_{part}", *(float(f"{value:.6g}") for value in row.tolist())] for part, row in enumerate(parts))
-    write_csv(path, itertools.chain([["part", *feature_names(schema)]], lines))
+    parts = enumerate(model.components)
+    lines = ([f"part_{part}", *(float(f"{value:.6g}") for value in row.tolist())] for part, row in parts)
+    write_csv(path, itertools.chain([["part", *feature_names(model.part_schema)]], lines))
 
 
 def write_config(path: Path, recipe: Recipe, data: Any, sizes: dict[str, float]) -> None:

@@ -6,6 +6,7 @@ from scipy.stats import rankdata
 
 from qnbmf.datamodules.wording import listed
 from qnbmf.errors import InputError
+from qnbmf.metrics import class_scores
 from qnbmf.report.findings import Score
 
 _Z = 1.96
@@ -42,15 +43,15 @@ def score(model: str, labels: NDArray[np.int64], evidence: NDArray[np.floating],
     Balanced accuracy is the mean recall of the classes that occur, and AUC the mean of each one against the rest. The
     margin adds up the recalls' variances, each after Agresti and Coull, so that it is not 0 for a perfect score.
     """
-    confusion = confusion_of(labels, evidence.argmax(axis=1), evidence.shape[1])
+    guesses = evidence.argmax(axis=1)
+    confusion, scores = confusion_of(labels, guesses, evidence.shape[1]), class_scores(labels, guesses)
     present = np.flatnonzero(confusion.sum(axis=1))
     right, counts = confusion.diagonal()[present], confusion.sum(axis=1)[present]
     extra = _Z**2 / len(present)
     shrunk = (right + extra / 2) / (counts + extra)
     margin = _Z * np.sqrt((shrunk * (1 - shrunk) / (counts + extra)).sum()) / len(present)
     areas = [_auc(labels == label, evidence[:, label]) for label in present]
-    figures = ((right / counts).mean(), margin, np.mean(areas), right.sum() / len(labels))
-    return Score(model, *map(float, figures), seconds=seconds)  # type: ignore[misc]
+    return Score(model, scores["balanced_accuracy"], float(margin), float(np.mean(areas)), scores["accuracy"], seconds)
 
 
 def _auc(positive: NDArray[np.bool_], values: NDArray[np.floating]) -> float:

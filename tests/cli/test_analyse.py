@@ -1,3 +1,4 @@
+import re
 import shutil
 import subprocess
 import sys
@@ -62,9 +63,19 @@ def test_scores_are_those_of_the_held_out_predictions(kind, tmp_path_factory):
     accuracy = float(ours[header.index("balanced_accuracy")])
     assert accuracy == pytest.approx(metrics.balanced_accuracy_score(labels, guesses), abs=1e-4)
     assert accuracy > 0.9
-    assert ours[0] == {"labelled": "ClasswiseNBMF", "patches": "PatchNBMF"}[kind]
+    assert ours[0] == {"labelled": "TableNBMF", "patches": "PatchNBMF"}[kind]
     boosting = ["Gradient boosting"] if kind == "labelled" else []
     assert [line[0] for line in baselines] == ["Logistic regression", "RBF SVM", *boosting, "FCNN", "Commonest class"]
+
+
+def test_the_report_gives_a_tables_decisions_by_feature_and_they_add_up(tmp_path_factory):
+    page = (result("labelled", tmp_path_factory)[1] / "report.html").read_text("utf-8").replace("−", "-")
+    tables = re.findall(r'<table class="lines grounds">.*?</table>', page, re.DOTALL)
+    assert len(tables) == 20
+    for table in tables:
+        *terms, margin = map(float, re.findall(r'<td class="number">([-+][.\d]+)</td>', table))
+        assert sum(terms) == pytest.approx(margin, abs=0.06)
+        assert "Milk" in table or "Tea" in table
 
 
 @pytest.mark.parametrize("seed", range(3))

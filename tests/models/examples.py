@@ -3,12 +3,15 @@
 from functools import partial
 
 from qnbmf import models
+from tests.photos.examples import small_concept_model
 
 SMALL_MODELS = {
     "NBMF": partial(models.NBMF, rank=9, steps=20),
     "NBMFClassifier": partial(models.NBMFClassifier, rank=12, steps=20, label_weight=2),
     "ClasswiseNBMF": partial(models.ClasswiseNBMF, rank=4, steps=5),
+    "TableNBMF": partial(models.TableNBMF, rank=4, steps=5),
     "PatchNBMF": partial(models.PatchNBMF, rank=10, steps=10, patch_size=3, patches_per_epoch=1000, cells=2),
+    "ConceptNBMF": small_concept_model,
     "NMF": partial(models.NMF, rank=6, updates="multiplicative", encoding_steps=20),
     "NMFClassifier": partial(models.NMFClassifier, rank=10, encoding_steps=20),
     "CodeClassifier": partial(models.CodeClassifier, rank=6, hidden=[12, 8]),

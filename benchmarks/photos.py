@@ -1,0 +1,184 @@
+"""Photos: accuracy beside the linear probe, our parts beside k-means and NMF, and the cost beside the backbone's.
+
+python benchmarks/photos.py DATA [accuracy] [parts] [cost] [--sets NAME ...] [--quick]
+
+DATA/photos holds a folder of classes for each set. The defaults were chosen on every second photo of the three usual
+sets, counted from the first, so accuracy is also given for the others alone.
+"""
+
+import argparse
+import resource
+import tempfile
+import time
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch
+from scipy.optimize import linear_sum_assignment
+from sklearn.cluster import KMeans
+from sklearn.decomposition import NMF
+from torch.nn.functional import normalize, one_hot
+
+from qnbmf.annealers import GreedyAnnealer
+from qnbmf.cli import main as qnbmf
+from qnbmf.core import encode, factorize
+from qnbmf.core.linear import fit_linear, part_prior
+from qnbmf.datamodules import ImageFolderDataModule
+from qnbmf.datamodules.splitting import take
+from qnbmf.models import ConceptNBMF
+from qnbmf.models.recommended import recommended_for_photos
+from qnbmf.optim import CoordinateDescent
+from qnbmf.preprocessing.backbones import Backbone
+from qnbmf.workflows.baselines import linear_probe, probe_features
+from qnbmf.workflows.fitting import batches, fit, labels_of, predict
+
+SPLITS, PART_SPLITS, RANK, TOKENS = 5, 3, 32, 12_000
+
+
+def read(folder: Path, quick: bool) -> ImageFolderDataModule:
+    data = ImageFolderDataModule(folder, image_size=224, train_size=24 if quick else None)
+    data.setup()
+    return data
+
+
+def split(data: ImageFolderDataModule, count: int, seed: int):
+    photos = data.splits["train"]
+    return take(photos, min(count, len(photos) // 2), np.random.default_rng(seed), "The training set")
+
+
+def trained(data: ImageFolderDataModule, backbone: Backbone, photos, seed: int) -> ConceptNBMF:
+    recipe = recommended_for_photos(True, seed)
+    fit(model := recipe.build(backbone=backbone), data.schema, photos, recipe.epochs)
+    return model
+
+
+def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
+    """Return the expected calibration error of the likeliest class, in ten bins of equal width."""
+    confidence = probabilities.max(axis=1)
+    gaps = (probabilities.argmax(axis=1) == labels) - confidence
+    return np.abs(np.bincount((confidence * 10).astype(int).clip(max=9), gaps)).sum() / len(labels)
+
+
+def accuracy(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: bool) -> None:
+    for count in (200,) if quick else (200, 50):
+        rows = []
+        for seed in range(1 if quick else SPLITS):
+            train, test = split(data, count, seed)
+            known, new = (torch.cat([probe_features(backbone(b)) for b in batches(own)]) for own in (train, test))
+            probe = linear_probe(known.numpy(), labels_of(train), data.schema.classes, seed)(new.numpy())
+            ours = predict(trained(data, backbone, train, seed), test)["probabilities"].numpy()
+            hits = np.stack([ours.argmax(axis=1), probe.argmax(axis=1)]) == labels_of(test)
+            untouched = hits[:, test.places % 2 == 1]
+            rows.append([*hits.mean(axis=1), *untouched.mean(axis=1), calibration_error(ours, labels_of(test))])
+        print(
+            "{}, {} photos: ours {:.1%}, probe {:.1%}; on photos that chose no default {:.1%} and {:.1%}; "
+            "calibration error {:.3f}".format(name, len(train), *np.mean(rows, axis=0)),
+            flush=True,
+        )
+
+
+def binary_parts(tokens: torch.Tensor, seed: int):
+    options = {"annealer": GreedyAnnealer(), "sparsity": 0.015}
+    settings = {"signed": True, "start": "kmeans", "optimizer": CoordinateDescent, "steps": 2, "alpha": 1.0}
+    basis = factorize(tokens, RANK, epochs=4, scaling="none", seed=seed, **settings, **options).basis
+    return basis, lambda new: encode(new, basis, **options)
+
+
+def kmeans_parts(tokens: torch.Tensor, seed: int):
+    model = KMeans(RANK, random_state=seed).fit(tokens.numpy())
+    return torch.tensor(model.cluster_centers_), lambda new: torch.eye(RANK)[model.predict(new.numpy())]
+
+
+def nmf_parts(tokens: torch.Tensor, seed: int):
+    """NMF takes no negative values, so it gets each token's positive and negative halves side by side."""
+
+    def halves(values: torch.Tensor) -> np.ndarray:
+        return torch.cat([values, -values], dim=1).relu().numpy()
+
+    model = NMF(RANK, random_state=seed).fit(halves(tokens))
+    return torch.sub(*torch.tensor(model.components_).chunk(2, dim=1)), lambda new: torch.tensor(
+        model.transform(halves(new))
+    )
+
+
+def parts(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: bool) -> None:
+    """All three learn from the same uniform draw of tokens, and get the same read-out, without saliency."""
+    methods, results, agreements = {"binary": binary_parts, "k-means": kmeans_parts, "NMF": nmf_parts}, {}, {}
+    for seed in range(1 if quick else PART_SPLITS):
+        train, test = split(data, 200, seed)
+        known, new = (torch.cat([backbone(b)[:, 1:] for b in batches(own)]).float() for own in (train, test))
+        mean = known.mean(dim=(0, 1))
+        known, new = (normalize(own - mean, dim=2) for own in (known, new))
+        drawn = known.flatten(0, 1)[np.random.default_rng(seed).permutation(known[..., 0].numel())[:TOKENS]]
+        targets = one_hot(torch.tensor(labels_of(train)), data.schema.classes).double()
+        for method, learn in methods.items():
+            began = time.process_time()
+            basis, coder = learn(drawn, seed)
+            codes = [coder(own.flatten(0, 1)).unflatten(0, own.shape[:2]) for own in (known, new)]
+            seconds = time.process_time() - began
+            seen, unseen = (ConceptNBMF.features(own.mean(dim=1)) for own in codes)
+            prior = part_prior(seen, basis.double())
+            weights, _ = fit_linear(seen, targets - targets.mean(dim=0), prior, 0.25, torch.arange(len(seen)))
+            right = ((unseen @ weights + targets.mean(dim=0)).argmax(dim=1).numpy() == labels_of(test)).mean()
+            explained = 1 - (new - codes[1] @ basis).square().sum() / (new - new.mean(dim=(0, 1))).square().sum()
+            results.setdefault(method, []).append([right, float(explained), seconds])
+            if not seed:
+                cosines = (normalize(basis) @ normalize(learn(drawn, 1)[0]).T).numpy()
+                agreements[method] = cosines[linear_sum_assignment(cosines, maximize=True)].mean()
+    for method, rows in results.items():
+        right, explained, seconds = np.mean(rows, axis=0)
+        print(
+            f"{name}, rank {RANK}, {method}: accuracy {right:.1%}, R² {explained:.3f}, two seeds' matched cosine "
+            f"{agreements[method]:.2f}, {seconds:.1f} CPU s",
+            flush=True,
+        )
+
+
+def cost(folder: Path, data: ImageFolderDataModule, quick: bool) -> None:
+    """Compare the CPU time of a fit, and of the whole command, with the part of it that is spent in the network."""
+    in_network, forward = [], Backbone._maps
+
+    def timed(backbone: Backbone, images: torch.Tensor):
+        began, maps = time.process_time(), forward(backbone, images)
+        in_network.append(time.process_time() - began)
+        return maps
+
+    Backbone._maps = timed
+    with tempfile.TemporaryDirectory() as out:
+        jobs = {
+            "a fit": lambda: trained(data, Backbone(), data.splits["train"], 0),
+            "classify": lambda: qnbmf(["classify", str(folder), "--out", out]),
+        }
+        for job in ["a fit"] if quick else jobs:
+            in_network.clear()
+            began = time.process_time()
+            jobs[job]()
+            seconds, peak = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+            ratio = seconds / sum(in_network)
+            print(
+                f"{folder.name}, {job}: {seconds:.0f} CPU s, {ratio:.2f} times the network's, {peak:.1f} GB", flush=True
+            )
+    Backbone._maps = forward
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("measures", nargs="*", default=["accuracy", "parts", "cost"])
+    parser.add_argument("--sets", nargs="+", default=["flowers", "trashnet", "elpv"])
+    parser.add_argument("--quick", action="store_true", help="only check that it runs")
+    options = parser.parse_args()
+    warnings.filterwarnings("ignore", message="Maximum number of iterations")
+    for name in options.sets:
+        data, backbone = read(folder := options.data / "photos" / name, options.quick), Backbone()
+        if "cost" in options.measures:
+            cost(folder, data, options.quick)
+        with backbone.caching():
+            for measure in (accuracy, parts):
+                if measure.__name__ in options.measures:
+                    measure(name, data, backbone, options.quick)
+
+
+if __name__ == "__main__":
+    main()
