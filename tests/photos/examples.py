@@ -1,6 +1,9 @@
 """A tiny untrained backbone, and pictures that it can tell apart."""
 
-import os
+import atexit
+import functools
+import shutil
+import tempfile
 
 import numpy as np
 import torch
@@ -30,10 +33,15 @@ def write_weights(path, seed=0):
     return str(path)
 
 
+@functools.cache
+def _shared_weights():
+    atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
+    return write_weights(f"{folder}/tiny.safetensors")
+
+
 def small_concept_model(**settings):
-    """Return a `ConceptNBMF` of four tokens an image, whose weights lie in the working folder."""
-    path = f"tiny-{os.getpid()}.safetensors"
-    own = {"rank": 8, "backbone": TINY, "weights": write_weights(path), "side": 32, "optimizer": ClampedRMSprop}
+    """Return a `ConceptNBMF` of four tokens an image."""
+    own = {"rank": 8, "backbone": TINY, "weights": _shared_weights(), "side": 32, "optimizer": ClampedRMSprop}
     return ConceptNBMF(**own | settings)
 
 
