@@ -3,8 +3,8 @@ model:
   class_path: CodeClassifier
   init_args:
     rank: 16
-    hidden: [256, 64]
-    optimizer: {class_path: torch.optim.Adam, init_args: {lr: 0.003}}
+    hidden: [512, 64]
+    optimizer: {class_path: torch.optim.Adam, init_args: {lr: 0.002}}
 data:
   class_path: MNISTDataModule
   init_args: {batch_size: 128}
