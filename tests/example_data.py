@@ -5,8 +5,9 @@ import struct
 
 import numpy as np
 import pytest
+from PIL import Image
 from scipy.ndimage import zoom
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_digits, load_sample_image
 
 
 @pytest.fixture(scope="module")
@@ -35,3 +36,13 @@ def _stand_ins(folder):
     kinds = {"images": images, "labels": labels[:, None] % 2}
     np.savez(folder / "breastmnist.npz", **{f"{s}_{k}": kinds[k][span] for s, span in spans.items() for k in kinds})
     return folder
+
+
+def write_flowers(folder):
+    """Write pieces of scikit-learn's photo of a flower in the folders of TensorFlow's flower_photos."""
+    photo = load_sample_image("flower.jpg")
+    for kind, name in enumerate(["daisy", "dandelion", "roses", "sunflowers", "tulips"]):
+        (folder / name).mkdir(parents=True)
+        for number in range(6):
+            piece = photo[60 * kind : 60 * kind + 100, 200 + 20 * number : 300 + 20 * number]
+            Image.fromarray(piece).save(folder / name / f"{number}.jpg")

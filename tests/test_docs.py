@@ -6,7 +6,9 @@ A line before a block changes that:
     <!-- test with: ARGS -->      appends ARGS to each command, to make it small
     <!-- needs an account -->     skips the block
     <!-- run by CI -->            skips a block of `make` and `pip install` lines, which set up what the tests run in
+    <!-- tests make flower_photos instead -->   writes a few stand-ins in place of that download
 
+Nothing is downloaded: a tiny untrained network stands in for the pretrained one.
 A plain `qnbmf` or `python` command runs in this process, which spares each the import of torch. Others go to bash.
 """
 
@@ -21,7 +23,8 @@ from pathlib import Path
 import pytest
 
 from qnbmf.cli import main
-from tests.example_data import example_data  # noqa: F401
+from tests.example_data import example_data, write_flowers  # noqa: F401
+from tests.photos.examples import tiny_module
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -66,11 +69,14 @@ def test_examples_run(page, monkeypatch, request):
     is_real = request.getfixturevalue("example_data")
     Path("benchmarks").symlink_to(ROOT / "benchmarks")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
+    monkeypatch.setattr("qnbmf.preprocessing.backbones._pretrained", lambda *_: (tiny_module(), "digest"))
     names = {"__name__": "__main__"}
     for mark, language, block in BLOCK.findall(page.read_text("utf-8")):
         assert language in {"sh", "python", *NOT_RUN}, f"Say what this block is, so that it is run or not:\n{block}"
         if mark == "run by CI":
             assert all(re.match(r"make\b|(\S+/)?pip install ", command) for command in commands(block))
+        elif mark == "tests make flower_photos instead":
+            write_flowers(Path("flower_photos"))
         elif language == "python" and mark != "needs an account":
             exec(compile(block, page.name, "exec"), names)
         elif language == "sh" and mark != "needs an account":
@@ -100,3 +106,11 @@ def test_a_block_is_split_into_its_commands():
 def test_a_failing_example_is_noticed(command):
     with pytest.raises((AssertionError, subprocess.CalledProcessError)):
         run_command(command, "")
+
+
+def test_the_readme_lists_every_page():
+    listed = set(
+        re.findall(r"\]\((docs/[^)#]*\.md)", (ROOT / "README.md").read_text("utf-8").partition("## Manual")[2])
+    )
+    includes = {"index.md", "CHANGELOG.md", "CONTRIBUTING.md"}  # The site's copies of the pages beside docs/.
+    assert listed == {page.relative_to(ROOT).as_posix() for page in PAGES[1:] if page.name not in includes}
