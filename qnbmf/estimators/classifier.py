@@ -92,14 +92,14 @@ class PartsClassifier(ClassifierMixin, Estimator):
 
     @quiet(compiling=False)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Return the probability of each class, shape (samples, classes)."""
+        """Return the probability of each class for the samples of `X`, shape (samples, classes)."""
         check_is_fitted(self)
         samples = Samples(self._samples(X, reset=False)) if self._resizing is None else self._resized(X)
         probabilities = predict(self.model_, samples)["probabilities"].double().numpy()
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """Return the likeliest class of each sample."""
+        """Return the likeliest class of each sample of `X`."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
 

@@ -146,7 +146,7 @@ class ConceptNBMF(CalibratedNBMF):
 
     @staticmethod
     def features(areas: Tensor) -> Tensor:
-        """Return what the read-out sees, in float64, for the fractions of images that parts cover."""
+        """Return what the read-out sees, in float64, for `areas`: the fractions of images that the parts cover."""
         return areas.double() ** (1 / 3)
 
     @torch.no_grad()
