@@ -10,48 +10,49 @@ import time
 from pathlib import Path
 
 import dimod
-import gurobipy
+import faiss
 import numpy as np
 import openjij
 import torch
 from dwave import samplers
 from threadpoolctl import threadpool_limits
 
-from qnbmf.annealers import AutoAnnealer, SimulatedAnnealer
+from qnbmf.annealers import AutoAnnealer, GurobiSolver, QuboSampler, SimulatedAnnealer
 from qnbmf.qubo import QuboBatch
 
 PAPERS = "dwave-samplers SA, 50 × 1,000"
 
 
-def sampled(sampler, gram, **settings):
-    """Return a solver of one row. The couplings are built once for all rows, which favours the peer."""
-    couplings, variables = dimod.BQM(gram, "BINARY"), range(len(gram))
-
-    def solve(correlation):
+def sampled(sampler, batch, **settings):
+    """The couplings are built once for all rows, which favours the peer."""
+    couplings, variables = dimod.BQM(batch.gram, "BINARY"), range(batch.rank)
+    for correlation in batch.correlation:
         model = couplings.copy()
         model.add_linear_from_array(-2 * correlation)
         samples = sampler.sample(model, **settings)
         columns = [samples.variables.index(variable) for variable in variables]
-        return samples.record.sample[samples.record.energy.argmin(), columns]
-
-    return solve
+        yield samples.record.sample[samples.record.energy.argmin(), columns]
 
 
-def gurobi(gram):
-    model = gurobipy.Model(env=gurobipy.Env(params={"OutputFlag": 0, "Threads": 1, "MIPGap": 0, "TimeLimit": 2}))
-    code = model.addMVar(len(gram), vtype="B")
+def gurobi(batch):
+    return (answer.code for answer in GurobiSolver(time_limit=2).answers(batch))
 
-    def solve(correlation):
-        model.reset()
-        model.setMObjective(gram, -2 * correlation, 0.0)
-        model.optimize()
-        return code.X.round()
 
-    return solve
+def local_search_quantizer(batch, iterations):
+    """Each part is a codebook of two words, zero and the part. It takes 32 rows at a time, and shares work on them."""
+    values, vectors = np.linalg.eigh(batch.gram)
+    basis = vectors * np.sqrt(values.clip(min=0))
+    samples = batch.correlation @ np.linalg.pinv(basis).T
+    quantizer = faiss.LocalSearchQuantizer(batch.rank, batch.rank, 1)
+    faiss.copy_array_to_vector(np.stack([0 * basis, basis], axis=1).astype(np.float32).ravel(), quantizer.codebooks)
+    quantizer.is_trained, quantizer.encode_ils_iters = True, iterations
+    for first in range(0, len(batch), 32):
+        packed = quantizer.compute_codes(samples[first : first + 32].astype(np.float32))
+        yield np.unpackbits(packed, axis=1, count=batch.rank, bitorder="little")
 
 
 def peers():
-    """Yield each peer setting's name, and a function from a Gram matrix to a solver of one row."""
+    """Yield each peer setting's name, and a function that yields a batch's codes, one or a few rows at a time."""
     anneal = functools.partial(sampled, samplers.SimulatedAnnealingSampler(), seed=0)
     for reads, sweeps in [(50, 1000), (50, 100), (10, 30)]:
         name = f"dwave-samplers SA, {reads} × {sweeps:,}"
@@ -61,26 +62,30 @@ def peers():
         yield f"dwave-samplers steepest descent, {reads} reads", descend
     yield "dwave-samplers tabu", functools.partial(sampled, samplers.TabuSampler(), seed=0)
     yield "OpenJij SA, 10 × 100", functools.partial(sampled, openjij.SASampler(), num_reads=10, num_sweeps=100)
+    for iterations in (16, 256):
+        name = f"faiss LocalSearchQuantizer, {iterations} iterations"
+        yield name, functools.partial(local_search_quantizer, iterations=iterations)
     yield "Gurobi, at most 2 s", gurobi
 
 
-def time_peer(make, batch, seconds):
+def time_peer(solve, batch, seconds):
     """Return the energies of the rows that were solved, and the seconds for one."""
-    make(batch.gram[:4, :4])(batch.correlation[0, :4])  # Warm up.
-    began = time.perf_counter()
-    solve, codes = make(batch.gram), []
-    while len(codes) < len(batch) and (not codes or time.perf_counter() - began < seconds):
-        codes.append(solve(batch.correlation[len(codes)]))
-    spent = time.perf_counter() - began
-    return batch[: len(codes)].energies(np.array(codes)), spent / len(codes)
+    list(solve(QuboBatch(batch.gram[:4, :4], batch.correlation[:1, :4])))  # Warm up.
+    began, answers = time.perf_counter(), []
+    for answer in solve(batch):
+        answers.append(answer)
+        if (spent := time.perf_counter() - began) > seconds:
+            break
+    codes = np.vstack(answers)
+    return batch[: len(codes)].energies(codes), spent / len(codes)
 
 
 def time_ours(annealer, batch, repeats):
-    annealer(batch[:8])  # Compile.
+    annealer(batch[:64])  # Compile.
     times = []
     for _ in range(repeats):
         began = time.perf_counter()
-        solution = annealer(QuboBatch(batch.gram, batch.correlation, batch.offset))
+        solution = annealer(QuboBatch(batch.gram, batch.correlation, batch.offset, batch.start))
         times.append(time.perf_counter() - began)
     return solution.energies, np.median(times) / len(batch)
 
@@ -99,9 +104,10 @@ def known_optima(folder, seconds, rows):
     for name in names:
         arrays = np.load(folder / "qubo" / f"{name}.npz")
         batch = QuboBatch(arrays["gram"], arrays["correlation"], arrays["offset"])[:rows]
-        runs = {peer: time_peer(make, batch, seconds) for peer, make in peers()}
+        runs = {peer: time_peer(solve, batch, seconds) for peer, solve in peers()}
         runs["`SimulatedAnnealer()`"] = time_ours(SimulatedAnnealer(), batch, 1)
         runs["**`AutoAnnealer()`**"] = _, ours = time_ours(AutoAnnealer(), batch, 5)
+        runs["`QuboSampler()`, one BQM a call"] = time_peer(functools.partial(sampled, QuboSampler()), batch, seconds)
         good = []
         for solver, (energies, taken) in runs.items():
             share, text = cell(energies, taken, arrays["optimum"])
