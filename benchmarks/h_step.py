@@ -18,6 +18,7 @@ from dwave import samplers
 from threadpoolctl import threadpool_limits
 
 from qnbmf.annealers import AutoAnnealer, GurobiSolver, QuboSampler, SimulatedAnnealer
+from qnbmf.core import factorize
 from qnbmf.qubo import QuboBatch
 
 PAPERS = "dwave-samplers SA, 50 × 1,000"
@@ -122,44 +123,66 @@ def known_optima(folder, seconds, rows):
         print(f"| {solver} | " + " | ".join(cells) + " |", flush=True)
 
 
-def fitted_batch(images, rank, rows):
-    """Return the H step of held-out images against a basis trained for three epochs."""
-    from qnbmf.datamodules import ArrayDataModule
-    from qnbmf.models import NBMF
-    from qnbmf.training import quiet, silent_trainer
-
-    model = NBMF(rank, annealer=AutoAnnealer(nodes=16 * rank, width=0, reads=0))
-    with quiet():
-        silent_trainer(max_epochs=3).fit(model, datamodule=ArrayDataModule(images[rows : rows + 1000]))
-    basis, samples = model.parts.double(), torch.from_numpy(images[:rows] / 255).flatten(1)
-    return QuboBatch(basis @ basis.T, samples @ basis.T, samples.square().sum(dim=1))
-
-
-def by_rank(folder, ranks, rows):
+def image_sets(folder):
     from torchvision.datasets import MNIST
 
-    sets = {"faces": np.load(folder / "cbcl_faces.npz")["images"], "MNIST": MNIST(folder).data.numpy()}
-    print("| Data | Rank | Ours | SA at 50 × 1,000 | Our mean energy | SA's |\n" + "|---" * 6 + "|")
-    for name, images in sets.items():
+    sets = {"faces": np.load(folder / "cbcl_faces.npz")["images"], "MNIST": MNIST(folder).data.numpy()[:3000]}
+    return {name: images.reshape(len(images), -1).astype(np.float32) / 255 for name, images in sets.items()}
+
+
+def by_rank(folder, ranks, training, rows):
+    """Fit three epochs, and then solve held-out images against that basis."""
+    print("| Data | Rank | The fit | Ours | SA at 50 × 1,000 | Our mean energy | SA's |\n" + "|---" * 7 + "|")
+    for name, images in image_sets(folder).items():
+        factorize(images[:16], max(ranks), epochs=1)  # Compile.
         for rank in ranks:
-            batch = fitted_batch(images, rank, rows)
+            began = time.perf_counter()
+            basis = factorize(images[rows : rows + training], rank, epochs=3).basis
+            fit = time.perf_counter() - began
+            basis, samples = np.asarray(basis, np.float64), images[:rows].astype(np.float64)
+            batch = QuboBatch(basis @ basis.T, samples @ basis.T, (samples**2).sum(axis=1))
             ours, fast = time_ours(AutoAnnealer(), batch, 1)
             theirs, slow = time_peer(dict(peers())[PAPERS], batch, np.inf)
-            times = f"{milliseconds(fast)} | {milliseconds(slow)}"
+            times = f"{fit:.2f} s | {milliseconds(fast)} | {milliseconds(slow)}"
             print(f"| {name} | {rank} | {times} | {ours.mean():.4f} | {theirs.mean():.4f} |", flush=True)
+
+
+def warm_starts(folder, ranks, training):
+    """Solve the last H step of a fit of 20 epochs again, from the codes of the epoch before and from nothing."""
+    batches = []
+
+    def annealer(batch):
+        batches.append(batch)
+        return AutoAnnealer()(batch)
+
+    print("| Data | Rank | Cold | Warm | Ratio | Mean energy, cold | Warm |\n" + "|---" * 7 + "|")
+    for name, images in image_sets(folder).items():
+        for rank in ranks:
+            factorize(images[:training], rank, epochs=20, annealer=annealer)
+            last = next(batch for batch in reversed(batches) if batch.start is not None)
+            cold, slow = time_ours(AutoAnnealer(), QuboBatch(last.gram, last.correlation, last.offset), 3)
+            warm, fast = time_ours(AutoAnnealer(), last, 3)
+            times = f"{milliseconds(slow)} | {milliseconds(fast)} | {slow / fast:.2f}"
+            print(f"| {name} | {rank} | {times} | {cold.mean():.5f} | {warm.mean():.5f} |", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("--seconds", type=float, default=3, help="for each peer setting on each problem")
-    parser.add_argument("--ranks", action="store_true", help="compare mean energies at ranks up to 256 instead")
+    parser.add_argument("--ranks", action="store_true", help="compare mean energies at ranks up to 512 instead")
+    parser.add_argument("--warm", action="store_true", help="time a warm start against a cold one instead")
     parser.add_argument("--quick", action="store_true", help="a few rows, to see that it runs")
     options = parser.parse_args()
     torch.set_num_threads(1)
+    training = 30 if options.quick else 1000
     with threadpool_limits(1):
         if options.ranks:
-            by_rank(options.data, [8] if options.quick else [8, 32, 64, 128, 256], 2 if options.quick else 16)
+            by_rank(
+                options.data, [8] if options.quick else [8, 32, 64, 128, 256, 512], training, 2 if options.quick else 8
+            )
+        elif options.warm:
+            warm_starts(options.data, [8] if options.quick else [40, 72], training)
         else:
             known_optima(options.data, 0 if options.quick else options.seconds, 8 if options.quick else None)
 

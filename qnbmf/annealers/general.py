@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+from scipy.sparse.csgraph import connected_components
 
 from qnbmf.annealers import stages
 from qnbmf.annealers.kernels import flips, tempering, trees
@@ -113,12 +114,31 @@ class Couplings:
     def _sampled(self, linear: Floats, sweeps: int | None, seed: int | None) -> Codes:
         """Return low states, found at temperatures that suit the cost of leaving this QUBO's local minima."""
         rng = np.random.default_rng(seed)
-        costs = self._flip_costs(linear, tempering.temper(linear, self._matrix, np.ones(tempering.REPLICAS), 0, rng))
+        minima = tempering.temper(linear, self._matrix, np.ones(tempering.REPLICAS), 0, rng)
+        undecided = np.ptp(minima, axis=0) > 0  # Variables that a strong field pins would set the wrong scale.
+        costs = self._flip_costs(linear, minima)[:, undecided if undecided.any() else slice(None)]
         costs = costs[costs > 1e-9 * np.abs(costs).max()]
-        cold, hot = (np.quantile(costs, 0.1) / 6, np.median(costs) / 3) if len(costs) else (1.0, 1.0)
+        low, median, high = np.quantile(costs, [0.1, 0.5, 0.98]) if len(costs) else np.ones(3)
+        cold, hot = low / 6, max(median / 3, high / 12)  # The dearest flips count where couplings have a heavy tail.
         if self._is_dense:
             batch, betas = QuboBatch(self._gram, linear[None] / -2), (1 / hot, 1 / cold)
             return flips.annealed(batch, _ANNEALS, sweeps or _SWEEPS, int(rng.integers(2**31)), betas, polish=True)
         # With few couplings a sweep is cheap, and the barriers between minima are many.
-        sweeps = sweeps or _SWEEPS + round(24 * _SWEEPS / (self._matrix.nnz / self.size + 4))
-        return tempering.temper(linear, self._matrix, np.geomspace(cold, hot, tempering.REPLICAS), sweeps, rng)
+        sweeps = sweeps or _SWEEPS + round(32 * _SWEEPS / (self._matrix.nnz / self.size + 4))
+        states = tempering.temper(linear, self._matrix, np.geomspace(cold, hot, tempering.REPLICAS), sweeps, rng)
+        return np.vstack([self._recombined(linear, states), states])
+
+    def _recombined(self, linear: Floats, states: Codes) -> Codes:
+        """Improve the first state by each connected cluster in which another state differs from it, and is lower."""
+        (first, second, values), best = self.terms, states[0].copy()
+        for other in states[1:]:
+            differs, signs = best != other, 1.0 - 2 * best
+            if 2 * differs.sum() > self.size:  # Without fields, the opposite state is as good, and is nearer.
+                differs = ~differs
+            inner = differs[first] & differs[second]
+            i, j = first[inner], second[inner]
+            count, clusters = connected_components(sparse.coo_array((values[inner], (i, j)), self._matrix.shape), False)
+            changes = np.bincount(clusters, differs * self._flip_costs(linear, best), count)
+            changes += np.bincount(clusters[i], values[inner] * signs[i] * signs[j], count)
+            best ^= differs & (changes < 0)[clusters]
+        return best

@@ -37,7 +37,7 @@ class AutoAnnealer(Annealer):
     never_worse = True
 
     nodes: int = 100_000
-    width: int = 768
+    width: int = 1024
     reads: int | None = None
     seed: int = 0
 

@@ -55,7 +55,7 @@ class QuboSampler(dimod.Sampler):
         Args:
             bqm: A `dimod.BinaryQuadraticModel`, with any labels.
             num_reads: How many states to return. A model with fewer states gives all that it has.
-            num_sweeps: For tempering or annealing. By default from 1,000 to 7,000: the more, the sparser the model.
+            num_sweeps: For tempering or annealing. By default from 1,000 to 9,000: the more, the sparser the model.
             nodes: The budget of the exact search. 0 leaves it out.
             seed: For tempering or annealing. None draws a new one.
             unknown: Refused, rather than ignored.

@@ -32,8 +32,8 @@ def _search_whole(convex: Convex, correlations: Floats, start: Codes, nodes: int
     rank, codes = start.shape[1], start.copy()
     level = level_width(nodes, rank)
     # A longer dive ends most easy rows, and costs less than a beam. It ends few where parts overlap much.
-    dive = min(nodes, max(3 * rank, rank**3 // 400) if convex.sweeps <= 16 or rank < 24 else 1)
-    plain = [(DEPTH, dive), (CONFIRM, min(level, 512)), (BEAM, min(level, 16)), (BREADTH, level)]
+    dive = min(nodes, max(3 * rank, rank**3 // 400) if convex.sweeps <= 14 or rank < 24 else 1)
+    plain = [(DEPTH, dive), (CONFIRM, min(level, 512)), (BEAM, min(level, 20)), (BREADTH, level)]
     proven = search(convex, correlations, codes, plain)
     if width and not proven.all():
         unbeaten = (codes == start).all(axis=1)  # Such a start is mostly the optimum, so half the effort loses little.
@@ -60,7 +60,7 @@ def _search_window(
     inside, codes = (np.arange(len(start))[:, None], window), start.copy()
     codes[inside] = 0
     remaining = -_half_slopes(convex, correlations, codes)[inside]
-    codes[inside], _ = _search_whole(convex.restricted(window), remaining, start[inside], nodes, width // 3)
+    codes[inside], _ = _search_whole(convex.restricted(window), remaining, start[inside], nodes, width // 4)
     return codes
 
 

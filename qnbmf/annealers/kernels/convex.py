@@ -12,7 +12,7 @@ from qnbmf.annealers.kernels.exact import SPARE_ROWS
 from qnbmf.qubo import Codes, Flags, Floats
 
 _SHIFT = 0.02  # Of each diagonal entry. Less gives a tighter bound at the root, more gives tighter ones below it.
-_SWEEPS, _MOST_SWEEPS = 16, 48
+_SWEEPS, _MOST_SWEEPS = 14, 40
 _NEWTON_STEPS = 8
 _BARRIER = 0.05  # The last weight of the log-determinant, as a fraction of the mean diagonal entry.
 
@@ -46,13 +46,14 @@ class Convex:
             shifts += lone * np.where(scales > 0, scales, 1)
         factors, failures = _cholesky(grams, shifts / 2)
         indefinite, sweeps = failures.numpy() > 0, _SWEEPS
-        for own in np.flatnonzero(indefinite):  # A row's own matrix is worth the effort only if it has no diagonal.
-            steps = _NEWTON_STEPS if gram.ndim == 2 or not diagonals[own].any() else 0
+        for own in np.flatnonzero(indefinite):
+            # Newton's method is not repaid by a small tree, or by one row whose matrix has kept a diagonal.
+            steps = _NEWTON_STEPS if gram.shape[-1] > 20 and (gram.ndim == 2 or not diagonals[own].any()) else 0
             shifts[own] = np.where(lone[own], shifts[own], _least_shifts(grams[own], steps))
         if gram.ndim == 2:  # Coordinate descent is the slower, the more each part can be made from the others.
             factor = _cholesky(grams, shifts)[0][0] if indefinite[0] else factors[0]
             pivots = factor.diagonal().numpy() ** 2
-            sweeps = min(_MOST_SWEEPS, round(4 * ((gram.diagonal() + shifts[0]) / pivots).mean()))
+            sweeps = min(_MOST_SWEEPS, round(3.4 * ((gram.diagonal() + shifts[0]) / pivots).mean()))
         padded = np.concatenate([grams, np.zeros((len(grams), SPARE_ROWS, grams.shape[2]))], axis=1)
         return cls(padded, shifts, lone, indefinite, sweeps)
 
@@ -96,7 +97,7 @@ def _least_shifts(gram: Floats, steps: int) -> Floats:
     program that minimises Σ dᵢ. This recovers much of a Gram matrix from its off-diagonal entries alone.
     """
     matrix = torch.from_numpy(gram / (unit := np.abs(gram).max())).fill_diagonal_(0)
-    lowest = -float(torch.linalg.eigvalsh(matrix)[0]) or 1.0
+    lowest = max(-float(torch.linalg.eigvalsh(matrix)[0]), 1e-6)  # Any less would be lost beside G's own diagonal.
     diagonal, barrier = torch.full_like(matrix[0], (1.3 if steps else 1.02) * lowest), lowest
     for _ in range(steps):
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(matrix + diagonal.diag()))

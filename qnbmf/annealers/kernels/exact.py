@@ -14,14 +14,16 @@ import numpy as np
 
 from qnbmf.annealers.kernels.lanes import LANES, device, load, put, scratch, spread, store
 
-# By variable: b; the starting code; the relaxed solution x; half its slope; d; 1/Aᵢᵢ.
-TARGET, START, RELAXED, SLOPE, SHIFT, INVERSE = range(6)
+# By variable: b; the starting code; the relaxed solution x; x a sweep earlier; half its slope; d; 1/Aᵢᵢ.
+TARGET, START, RELAXED, PREVIOUS, SLOPE, SHIFT, INVERSE = range(7)
 # By level of the tree: what is left of Aᵢᵢ; the variable; the rounded x; the starting code; one column of A. Last, the
 # cost to beat.
-PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, VECTORS = range(6, 13)
+PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, VECTORS = range(7, 14)
 
 SPARE_ROWS = 4  # Below a matrix, for y and because rows are taken four at a time.
 LEVEL_BITS = 12  # A level fits in so many.
+
+_MOMENTUM = 0.5  # Between the sweeps of the relaxation.
 
 
 def new_tree(rank: int) -> tuple[Any, ...]:
@@ -49,6 +51,11 @@ def relax(gram: Any, work: Any, rank: int, sweeps: int) -> None:
         store(work, (INVERSE, i), 1.0 / (load(gram, (i, i)) + load(work, (SHIFT, i))))
     for sweep in range(sweeps + 1):
         pace = 1.0 if sweep < sweeps else 0.0  # The last sweep only measures the slope.
+        momentum = _MOMENTUM if 2 < sweep < sweeps - 1 else 0.0
+        for i in range(rank if 1 < sweep < sweeps - 1 else 0):
+            x = load(work, (RELAXED, i))
+            store(work, (RELAXED, i), min(max(x + momentum * (x - load(work, (PREVIOUS, i))), 0.0), 1.0))
+            store(work, (PREVIOUS, i), x)
         for top in range(0, rank, 4):
             a, b, c, d = _four_dots(gram, top, work, RELAXED, rank)
             for i in range(top, min(top + 4, rank)):
