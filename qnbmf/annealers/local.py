@@ -49,8 +49,9 @@ class AutoAnnealer(Annealer):
         codes, proven = _compiled("stages").solve(
             convex, batch.correlation, batch.first_codes(), self.nodes, self.width
         )
-        reads, rows = (4, convex.indefinite | (self.width == 0)) if self.reads is None else (self.reads, self.reads > 0)
-        if (rows := rows & ~proven).any():
+        reads = 4 if self.reads is None else self.reads
+        is_wanted = convex.indefinite if self.reads is None and self.width else reads > 0
+        if (rows := is_wanted & ~proven).any():
             rest, seed = batch[rows].starting_from(codes[rows]), derive_seed(self.seed, batch.seed)
             codes[rows] = _compiled("kernels.flips").annealed(rest, reads, 100, seed, polish=True)
         return Solution.of(batch, codes, proven)

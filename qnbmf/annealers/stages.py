@@ -53,15 +53,15 @@ def _energies(convex: Convex, correlations: Floats, codes: Codes) -> Floats:
 
 def _search_window(
     convex: Convex, correlations: Floats, start: Codes, firmness: Floats, nodes: int, width: int
-) -> Codes:
-    """Search each row's least firm variables, with the others fixed at `start`."""
+) -> tuple[Codes, Flags]:
+    """Search each row's least firm variables, with the others fixed at `start`. Say where that search ended."""
     sparse_ones = (start == 1) & (start.sum(axis=1, keepdims=True) <= _WINDOW // 2)
     window = np.argsort(np.where(sparse_ones, -np.inf, firmness), axis=1, kind="stable")[:, :_WINDOW]
     inside, codes = (np.arange(len(start))[:, None], window), start.copy()
     codes[inside] = 0
     remaining = -_half_slopes(convex, correlations, codes)[inside]
-    codes[inside], _ = _search_whole(convex.restricted(window), remaining, start[inside], nodes, width // 4)
-    return codes
+    codes[inside], ended = _search_whole(convex.restricted(window), remaining, start[inside], nodes, width // 4)
+    return codes, ended
 
 
 def _search_windows(convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int) -> tuple[Codes, Flags]:
@@ -69,21 +69,24 @@ def _search_windows(convex: Convex, correlations: Floats, start: Codes, nodes: i
     points, slopes = relax(convex, correlations, start, convex.sweeps)
     rounded, proven = (points > 0.5).astype(np.uint8), np.zeros(len(start), np.bool_)
     pressures = np.maximum(slopes * (1.0 - 2 * rounded), 0)  # Of each variable against its bound.
-    codes = _search_window(convex, correlations, rounded, pressures, nodes, width)
+    codes, ended = _search_window(convex, correlations, rounded, pressures, nodes, width)
     worse = _energies(convex, correlations, start) < _energies(convex, correlations, codes)
     codes[worse] = start[worse]
     if (easy := (codes == rounded).all(axis=1)).any():  # Only here is a proof likely to repay a tree of all variables.
         codes[easy], proven[easy] = _search_whole(convex[easy], correlations[easy], codes[easy], nodes, 0)
 
-    idle = (codes == start).all(axis=1).astype(int)  # Rounds in a row without a gain.
+    # A row stops after two windows running that gain nothing, or after one if all its searches have ended.
+    idle = (codes == start).all(axis=1).astype(int)
     for turn in range(_ROUNDS):
-        if not (rows := ~proven & (idle < 2)).any():
+        patience = np.where(ended, 1, 2) if turn else 2
+        if not (rows := ~proven & (idle < patience)).any():
             break
         own, before = convex[rows], codes[rows]
         pulls, norms = 2 * _half_slopes(own, correlations[rows], before) * (1.0 - 2 * before), np.sqrt(own.diagonals)
         # The parts that best match the residual; those that are cheapest to flip; those that nearly left their bound.
         firmness = (pulls / norms, pulls + own.diagonals - own.shifts, pressures[rows] / norms)[turn % 3]
-        codes[rows] = _search_window(own, correlations[rows], before, firmness, nodes, width)
+        codes[rows], also_ended = _search_window(own, correlations[rows], before, firmness, nodes, width)
+        ended[rows] &= also_ended
         idle[rows] = (idle[rows] + 1) * (codes[rows] == before).all(axis=1)
     return codes, proven
 

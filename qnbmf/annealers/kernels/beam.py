@@ -45,8 +45,8 @@ def _cut(room: Any, count: int, level: int, diagonal: float, width: float) -> fl
 def descend(matrix: Any, lane: int, bound: float, width: int, persist: bool, room: Any) -> tuple[int, bool]:
     """Go down level by level with the nodes that cost less than `bound`.
 
-    Where a level has more than `width` of them, go on with about so many of the cheapest if `persist`, and else give up. Return the
-    number of leaves, and whether no node was dropped.
+    Where a level has more than `width` of them, go on with about so many of the cheapest if `persist`, and else give
+    up. Return the number of leaves, and whether no node was dropped.
     """
     misses, column, costs, flip_costs, slots, flip_slots, last_flips, history, free = room
     rank = matrix.shape[1]

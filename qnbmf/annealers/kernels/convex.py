@@ -71,7 +71,7 @@ class Convex:
             [self.grams[n][down].take(across, 1) for n, down, across in zip(own, rows, variables, strict=True)]
         )
         shifts, lone = self.shifts[own[:, None], variables], self.lone[own[:, None], variables]
-        return type(self)(grams, shifts, lone, self.indefinite[own], self.sweeps)
+        return type(self)(grams, shifts, lone, self.indefinite[own], min(self.sweeps, _MOST_SWEEPS // 2))
 
     @property
     def diagonals(self) -> Floats:
