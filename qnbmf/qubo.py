@@ -142,7 +142,8 @@ class QuboBatch:
             raise InputError("There are no models to make a batch of.")
         labels = in_order(models[0].variables) if variables is None else list(variables)
         _check_rank(rank := len(labels))
-        linear, offset, quadratic = np.empty((len(models), rank)), np.empty(len(models)), []
+        linear, offset = np.empty((len(models), rank)), np.empty(len(models))
+        quadratic: list[Floats] = []
         for row, model in enumerate(models):
             if len(model.variables) != rank or set(model.variables) != set(labels):
                 raise InputError(f"Model {row} must have each of the batch's {rank} variables once, and no other.")

@@ -1,4 +1,4 @@
-"""The lowest states of general QUBOs, which need be no H step: by the exact search, and by tempering where it ends."""
+"""The lowest states of general QUBOs, by the exact search and, where that proves nothing, by tempering."""
 
 from functools import cached_property
 from typing import Any

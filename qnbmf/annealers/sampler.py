@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 else:
     dimod = require("dimod", "dwave")
 
-_MOST_CELLS = 2**24  # Of num_reads × variables.
+_MOST_CELLS = 2**22  # Of num_reads × variables.
 
 
 class QuboSampler(dimod.Sampler):
@@ -35,7 +35,7 @@ class QuboSampler(dimod.Sampler):
 
     @property
     def properties(self) -> dict[str, Any]:
-        """None."""
+        """It has none."""
         return {}
 
     def sample(
@@ -62,12 +62,8 @@ class QuboSampler(dimod.Sampler):
         """
         if unknown:
             raise InputError(f"QuboSampler does not take {', '.join(unknown)}. It takes {', '.join(self.parameters)}.")
-        for name, value in {
-            "num_reads": num_reads,
-            "nodes": nodes,
-            "num_sweeps": num_sweeps or 1,
-            "seed": seed or 0,
-        }.items():
+        counts = {"num_reads": num_reads, "nodes": nodes, "num_sweeps": num_sweeps or 1, "seed": seed or 0}
+        for name, value in counts.items():
             if not isinstance(value, numbers.Integral):
                 raise InputError(f"{name} must be a whole number, not {value!r}.")
         check_at_least(1, num_reads=num_reads, num_sweeps=num_sweeps)

@@ -112,7 +112,7 @@ def test_the_work_on_the_couplings_is_reused_until_they_change():
     [
         ({"num_reads": 0}, "at least 1"),
         ({"num_reads": 2.5}, "whole number"),
-        ({"num_reads": 10**9}, "at most 335,544"),
+        ({"num_reads": 10**9}, "at most 83,886"),
         ({"beta_range": (1, 2)}, "does not take beta_range"),
     ],
 )

@@ -39,7 +39,7 @@ class Convex:
     def of(cls, gram: Floats) -> Self:
         """Prepare one matrix, shape (rank, rank), or one for each row, shape (rows, rank, rank)."""
         grams = gram.reshape(-1, *gram.shape[-2:])
-        lone, diagonals = ~grams.any(axis=2), np.abs(grams.diagonal(axis1=1, axis2=2))
+        lone, diagonals = np.count_nonzero(grams, axis=2) == 0, np.abs(grams.diagonal(axis1=1, axis2=2))
         shifts = _SHIFT * diagonals
         if lone.any():
             scales = np.abs(grams).max(axis=(1, 2))[:, None]
