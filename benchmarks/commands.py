@@ -47,7 +47,7 @@ def estimators(quick: bool) -> None:
         return f"inertia {model.fit(X).inertia_:,.0f}"
 
     for measure, model in [
-        (error, BinaryFactorizer(16, random_state=0)),
+        (error, BinaryFactorizer(16, random_state=0, kind="plain")),
         (error, NMF(16, random_state=0)),
         (accuracy, PartsClassifier((8, 8), random_state=0)),
         (accuracy, SVC(C=10)),

@@ -19,20 +19,21 @@ _DESCRIPTIONS = {
     "baselines, and write report.html.",
 }
 _RANKS = {
-    "factorize": "the number of parts; by default it is chosen from held-out error and stability across seeds",
+    "factorize": "the number of parts; by default it is chosen from which parts are stable and supported",
     "classify": "the number of parts, for each class where classes have their own; by default it suits the data",
 }
 _BACKBONE = (
     "the pretrained network for photos: a timm name, a file with the default one's weights, or none; by default "
     "DINOv2-S (an 88 MB download) for images of 96 pixels a side and more"
 )
+_KINDS = ["auto", "counts", "amounts", "words", "baskets", "measurements", "embeddings", "sums", "ratings", "plain"]
 
 
 def run(command: str, arguments: list[str]) -> None:
     """Run `factorize` or `classify`."""
     options = _parser(command).parse_args(arguments)
-    for name in ("rank", "epochs"):
-        check_at_least(1, **{f"--{name}": getattr(options, name)})
+    for name in ("rank", "epochs", "n_init"):
+        check_at_least(1, **{f"--{name.replace('_', '-')}": getattr(options, name, None)})
     source = Path(options.path).expanduser()
     name = source.resolve().name
     out = Path(options.out or Path("runs") / f"{Path(name).stem}-{command}").expanduser()
@@ -57,7 +58,7 @@ def run(command: str, arguments: list[str]) -> None:
     elif command == "factorize":
         from qnbmf.workflows.factorizing import factorize
 
-        _print_summary(factorize(job))
+        _print_summary(factorize(job, options.kind, options.n_init))
     else:
         from qnbmf.workflows.classifying import classify  # scikit-learn takes a second to import.
 
@@ -79,6 +80,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--train-size", type=size, metavar="N", help="train on only this number of samples, or a share such as 0.1")
     if command == "classify":
         add("--test-size", type=size, metavar="N", help="samples to hold out; by default the data's own, else 0.25")
+    else:
+        add("--kind", default="auto", choices=_KINDS, help="what a table holds; by default its values tell")
+        add("--n-init", type=int, metavar="N", help="starts, of which the best is kept; by default it suits the data")
     add("--backbone", default="auto", metavar="NAME", help=_BACKBONE)
     add("--weights", metavar="FILE", help="a local file of weights for the backbone, in place of a download")
     add_data_options(parser)
@@ -111,5 +115,9 @@ def _print_summary(findings: "Findings") -> None:
         _print_scores(findings.evaluation)
     elif (explained := findings.usage.explained) is not None:
         print(f"At rank {len(findings.model.parts)}, the parts explain {max(0, explained):.0%} of the variation.")
+    if findings.trust:
+        from qnbmf.report.verdicts import terminal_lines
+
+        print(*terminal_lines(findings), sep="\n")
     if filling := findings.filling:
         print(f"RMSE on hidden cells: {filling.error:.4g}, against {filling.column_error:.4g} for each column's mean.")

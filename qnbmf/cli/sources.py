@@ -69,7 +69,7 @@ def add_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--scale",
         default="auto",
-        choices=["auto", "max", "columns", "rows", "log", "minmax", "standard", "none"],
+        choices=["auto", "max", "columns", "rows", "log", "minmax", "standard", "centred", "none"],
         help="how values are scaled: rows looks at each sample's mix alone, and minmax takes negative values",
     )
     parser.add_argument(
@@ -96,7 +96,8 @@ def open_data(path: str | Path, options: argparse.Namespace, **settings: Any) ->
         raise InputError(f"{min(foreign)} does not apply to {_TITLES[kind]}, such as {path}.")
     arguments = {name: given[name] for name in [*_OPTIONS[kind], "group"] if name in given}
     if kind != "ImageFolderDataModule":
-        arguments["allow_negative"] = given.get("scale") == "minmax"
+        by_kind = "kind" in given and options.scale == "auto"  # The kind of data then decides.
+        arguments["allow_negative"] = by_kind or given.get("scale") in {"minmax", "standard", "centred"}
     return getattr(datamodules, kind)(str(path), **arguments | settings)
 
 

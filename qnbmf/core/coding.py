@@ -64,6 +64,8 @@ def quadratic_forms(
             squares = squares - 2 * correlation[:, rank] + gram[..., rank, rank]
             correlation, gram = correlation[:, :rank] - gram[..., rank, :rank], gram[..., :rank, :rank]
         gram.diagonal(dim1=-2, dim2=-1).add_(objective.bit_costs(rank, basis.device))  # On binary codes, h² = h.
+        if objective.exclusivity:
+            gram, correlation, squares = (term + objective.exclusivity for term in (gram, correlation, squares))
         yield span, gram, correlation, squares
 
 
@@ -114,6 +116,8 @@ def solve(
         errors += 2 * (noise.cpu().numpy() * codes).sum(axis=1)
     if (costs := objective.bit_costs(len(basis), torch.device("cpu"))).any():
         errors -= np.einsum("ij,j->i", codes, costs.numpy())
+    if objective.exclusivity:
+        errors -= objective.exclusivity * (codes.sum(axis=1, dtype=np.int64) - 1) ** 2
     return Coding(torch.from_numpy(codes).to(rows.device), errors, solutions)
 
 

@@ -30,6 +30,7 @@ class Objective:
         penalty: Maps the basis to a scalar tensor, differentiably.
         shrinkage: Pulls a mostly missing column of W and μ toward the mean column, with the weight of this many
             samples times its fraction of missing cells to the eighth power.
+        exclusivity: Adds this much times (Σₖ Hᵢₖ − 1)² for each sample: if it is large, each has exactly one part.
     """
 
     alpha: float = 1e-4
@@ -40,9 +41,12 @@ class Objective:
     prior: float | Sequence[float] | Tensor | None = None
     penalty: Callable[[Tensor], Tensor] | None = None
     shrinkage: float = 30.0
+    exclusivity: float = 0.0
 
     def __post_init__(self) -> None:
-        check_at_least(0, alpha=self.alpha, sparsity=self.sparsity, shrinkage=self.shrinkage)
+        check_at_least(
+            0, alpha=self.alpha, sparsity=self.sparsity, shrinkage=self.shrinkage, exclusivity=self.exclusivity
+        )
         if self.column_weights is not None:
             weights = _vector(self.column_weights)
             if not (weights.isfinite() & (weights >= 0)).all():
@@ -90,6 +94,9 @@ class Objective:
         factors = stacked(basis, offset, statistics.blocks)
         loss = self.weights(basis) @ statistics.column_errors(factors) + self.alpha * basis.double().square().sum()
         loss = loss + (statistics.uses * self.bit_costs(statistics.rank, basis.device)).sum()
+        if self.exclusivity:
+            pairs = statistics.gram[:, : statistics.rank, : statistics.rank].sum()
+            loss = loss + self.exclusivity * (pairs - 2 * statistics.uses.sum() + statistics.count)
         if (pull := self.pull(statistics)) is not None:
             loss = loss + (pull * _from_mean_column(factors, pull).square()).sum()
         return loss if self.penalty is None else loss + self._penalty(basis)

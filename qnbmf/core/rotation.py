@@ -18,7 +18,7 @@ def rotated_codes(rows: Tensor, rank: int, objective: Objective, generator: torc
     """
     centred = rows - rows.mean(dim=0)
     draws = torch.randn(len(rows), rank + 8, generator=generator, dtype=rows.dtype)
-    white = _principal_components(centred, draws, rank)
+    white = principal_components(centred, draws, rank)
     found, values = white.shape[1], draws[:, : white.shape[1]]
     rotation = white.T @ values
     for _ in range(_TURNS):
@@ -27,7 +27,7 @@ def rotated_codes(rows: Tensor, rank: int, objective: Objective, generator: torc
         cubes = values**3
         rotation = white.T @ (1.5 * cubes.mean(dim=0) * values.square() - cubes) / len(rows) + 3 * rotation
     codes = (draws[:, :rank] > 0).to(rows)
-    codes[:, :found] = _upper_cluster(values * _orientations(values, centred, rows.mean(dim=0), objective))
+    codes[:, :found] = upper_cluster(values * _orientations(values, centred, rows.mean(dim=0), objective))
     if not objective.offset:
         codes[:, found : found + 1] = 1  # Centring hides a part that every row has.
     return codes
@@ -43,7 +43,7 @@ def _orientations(values: Tensor, centred: Tensor, mean: Tensor, objective: Obje
     return torch.where(mean @ torch.linalg.pinv(parts) < 0, -1, 1)  # The mean is a sum of fractions of the parts.
 
 
-def _principal_components(centred: Tensor, draws: Tensor, count: int) -> Tensor:
+def principal_components(centred: Tensor, draws: Tensor, count: int) -> Tensor:
     """Return the first `count` components or all there are, with unit variance, by a randomized SVD."""
     span = draws
     for _ in range(3):
@@ -53,7 +53,7 @@ def _principal_components(centred: Tensor, draws: Tensor, count: int) -> Tensor:
     return span @ vectors[:, squares > _NEGLIGIBLE**2 * squares[-1].abs() + 1e-20][:, -count:] * len(centred) ** 0.5
 
 
-def _upper_cluster(values: Tensor) -> Tensor:
+def upper_cluster(values: Tensor) -> Tensor:
     """Split each column in two by k-means, and return 1 for the higher cluster."""
     threshold = (values**3).mean(dim=0) / 2  # Midway between the two values of a standardized binary variable.
     for _ in range(5):

@@ -1,6 +1,5 @@
 """First guesses for the alternation. None calls an annealer."""
 
-import warnings
 from collections.abc import Iterable, Iterator
 
 import torch
@@ -9,6 +8,7 @@ from torch import Tensor
 from qnbmf import cells, distributed
 from qnbmf.core import streams
 from qnbmf.core.basis import least_squares, minimise
+from qnbmf.core.first_codes import halved_codes, kmeans_codes, nmf_codes
 from qnbmf.core.rotation import rotated_codes
 from qnbmf.core.state import Batch, Settings, State, StoredCodes
 from qnbmf.core.statistics import Statistics
@@ -38,12 +38,20 @@ def initialize(state: State, settings: Settings, batches: Iterable[Batch], *, re
         for block, rows in subsets.items():
             weighted = _filled(rows).mul_(roots)
             if settings.start == "kmeans":
-                codes = _clusters(weighted, state.rank, seed)
+                codes = kmeans_codes(weighted, state.rank, 1, seed)
+            elif settings.start == "nmf":
+                codes = nmf_codes(weighted, state.rank, seed)
+            elif settings.start == "halves":
+                codes = halved_codes(rows.double().nan_to_num().mul_(roots), state.rank, generator)
             else:
                 codes = rotated_codes(weighted, state.rank, settings.objective, generator)
             del weighted
             statistics.add(rows.to(state.basis.device), codes.to(state.basis.device), block)
-        from_statistics(state, settings, statistics)
+        if settings.start == "halves":  # Unshrunk least squares would blow up a column of a few cells.
+            state.basis.zero_()
+            _improve(state, settings, statistics)
+        else:
+            from_statistics(state, settings, statistics)
 
 
 @torch.no_grad()
@@ -98,7 +106,8 @@ def _from_samples(state: State, settings: Settings, subsets: dict[int, Tensor]) 
 def _subsets(state: State, settings: Settings, batches: Iterable[Batch]) -> dict[int, Tensor]:
     """Return a random subset of the rows of each block that has any, alike in every process."""
     features = state.basis.shape[1]
-    size = max(min(4 * state.rank, _SUBSET_CELLS // features), min(2048, 2**20 // features))
+    wanted = 2**23 if settings.start == "halves" else 2**20  # Cells. Mostly missing ones say less.
+    size = max(min(4 * state.rank, _SUBSET_CELLS // features), min(2048, wanted // features))
     subsets = [TopK(size) for _ in range(state.blocks)]
     for batch in batches:
         keys = streams.uniform(batch.first, (len(batch), 1), settings.seed, state.epoch, _SUBSET)[:, 0]
@@ -111,13 +120,3 @@ def _filled(rows: Tensor) -> Tensor:
     """Return a copy of `rows` in float64, with the column's mean in each missing cell."""
     rows = rows.double()
     return torch.where(rows.isnan(), rows.nanmean(dim=0).nan_to_num(), rows)
-
-
-def _clusters(rows: Tensor, rank: int, seed: int) -> Tensor:
-    """Return the one-hot codes of k-means."""
-    from sklearn.cluster import KMeans  # It takes a second to import.
-    from sklearn.exceptions import ConvergenceWarning
-
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Empty clusters are reseeded.
-        labels = KMeans(min(rank, len(rows)), max_iter=20, random_state=seed).fit(rows.numpy()).labels_
-    return torch.nn.functional.one_hot(torch.from_numpy(labels).long(), rank)

@@ -21,7 +21,7 @@ from qnbmf.errors import InputError, check_at_least
 from qnbmf.optim import ClampedRMSprop
 from qnbmf.qubo import MAX_RANK, Codes, Flags
 
-Start: TypeAlias = Literal["rotation", "samples", "kmeans", "random", "random_parts"]
+Start: TypeAlias = Literal["rotation", "samples", "kmeans", "nmf", "halves", "random", "random_parts"]
 Selection: TypeAlias = slice | Tensor  # Some rows of a batch.
 
 MAX_BASIS_CELLS = 2**25  # A fit holds about a hundred bytes for each.

@@ -10,32 +10,45 @@ from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
 from qnbmf.annealers import Annealer
-from qnbmf.core import alternation
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.estimators.base import Estimator, cells, check_counts
-from qnbmf.models.recommended import recommended_factorizer
-from qnbmf.preprocessing.scaling import Scaling
+from qnbmf.models import NBMF
+from qnbmf.preprocessing.scaling import SHIFTING, Scaling
+from qnbmf.report.findings import Trust
+from qnbmf.report.parts import feature_names
+from qnbmf.structure.kinds import Kind
 from qnbmf.training import quiet
+from qnbmf.workflows.filling import Columns, check_filling
 from qnbmf.workflows.fitting import adjusted, batches, predict, train_recipe
 from qnbmf.workflows.rank import choose_rank
+from qnbmf.workflows.survey import Survey
 
 
 class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
-    """X ≈ codes @ components_, with codes of 0 and 1 and nonnegative components. NaN marks a missing cell.
+    """X ≈ codes @ components_ + intercept_, with codes of 0 and 1. NaN marks a missing cell.
 
     Args:
-        n_components: The number of parts, or "auto" to choose it from held-out error and stability across seeds.
+        n_components: The number of parts, or "auto" to choose it from which parts are stable and supported.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
-        max_iter: The number of epochs. By default it suits the data.
-        scaling: How X is scaled inside the model. "minmax" takes negative values.
-        annealer: Finds the codes. `AutoAnnealer()` by default.
+        kind: What X holds, which decides how the codes are found. By default its values tell. "plain" rebuilds the
+            cells as closely as it can.
+        n_init: The number of starts, of which the best is kept. By default it suits the kind.
+        max_iter: The most epochs; for each start, where the cells are fitted. By default it suits the data.
+        scaling: How X is scaled inside the model. Any but "auto" implies the kind "plain".
+        annealer: Finds the codes in the epochs and in `transform`. `AutoAnnealer()` by default. The choice of rank, the
+            search for groups and the refits stay on the local solver.
 
     Attributes:
         components_: The parts in the units of X, shape (n_components_, features).
+        intercept_: What every sample has beside its parts, shape (features,). For many tables it is zero.
+        stability_, supported_, verdicts_: Which parts to trust. They take further fits, made when one is first read.
+        kind_: The kind that was given or found.
+        feature_names_: The name of each column of `components_`. A column of categories has one for each.
+        notes_: What was guessed about a data frame's columns, and any wild cells.
         n_components_: The number of parts.
         n_iter_: The number of epochs.
-        rank_choice_: With "auto", the ranks that were tried and how they did. Otherwise None.
+        rank_choice_: With "auto", the ranks that were tried, and whether there is any structure. Otherwise None.
         model_: The trained `NBMF`.
     """
 
@@ -44,46 +57,78 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         n_components: int | Literal["auto"] = 8,
         random_state: Any = None,
         *,
+        kind: Kind | Literal["auto"] = "auto",
+        n_init: int | None = None,
         max_iter: int | None = None,
         scaling: Scaling = "auto",
         annealer: Annealer | None = None,
     ) -> None:
-        self.n_components, self.random_state = n_components, random_state
+        self.n_components, self.random_state, self.kind, self.n_init = n_components, random_state, kind, n_init
         self.max_iter, self.scaling, self.annealer = max_iter, scaling, annealer
 
-    @quiet(compiling=False)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the parts of `X`, shape (samples, features)."""
-        check_counts(n_components=None if self.n_components == "auto" else self.n_components or 0)
-        check_counts(max_iter=self.max_iter)
-        X, seed = self._validated(X, reset=True), self._seed()
-        schema, samples = self._schema(X), Samples(X)
-        # The search for a rank takes dozens of fits, so it stays on the local annealer.
-        choice = choose_rank(schema, samples, seed, self.scaling) if self.n_components == "auto" else None
-        rank = choice.rank if choice else int(self.n_components)
-        recipe = recommended_factorizer(schema, len(samples), rank, seed)
-        recipe = adjusted(recipe, self.max_iter, self.scaling, annealer=self.annealer)
-        model = train_recipe(recipe, schema, samples)
-        model.missing_allowed = True  # New samples may have gaps even if these had none.
-        parts = model.components.numpy()
-        self.components_ = parts.astype(np.float32 if X.dtype == np.float32 else np.float64)
-        self.n_components_, self.n_iter_, self.rank_choice_, self.model_ = rank, recipe.epochs, choice, model
-        return self
+        return self._fit(X, self.kind)
 
     @quiet(compiling=False)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn from one more batch of samples. Earlier batches fade, but are not forgotten.
 
-        The first call is a `fit`, and also settles the scaling, so its batch should be a fair sample.
+        The first call is a `fit`, by default of the kind "plain". It settles the scaling and the verdicts on the parts,
+        so its batch should be a fair sample.
         """
         if not hasattr(self, "model_"):
-            return self.fit(X)
-        model: Any = self.model_
-        rows = [model.rows(batch) for batch in batches(Samples(self._validated(X, reset=False)).suited_to(model))]
-        alternation.learn_more(model.state, model.settings, rows, model.annealer)
-        self.components_ = model.components.numpy().astype(self.components_.dtype)
+            return self._fit(X, "plain" if self.kind == "auto" else self.kind)
+        samples = Samples(self._validated(X, reset=False)).suited_to(self.model_)
+        self.model_.learn_more([self.model_.rows(batch) for batch in batches(samples)])
+        self._take_factors(self.components_.dtype)
         self.n_iter_ += 1
         return self
+
+    @quiet(compiling=False)
+    def _fit(self, X: Any, kind: str) -> Self:
+        asked = None if self.n_components == "auto" else self.n_components or 0
+        check_counts(n_components=asked, n_init=self.n_init, max_iter=self.max_iter)
+        X, seed = self._validated(X, reset=True), self._seed()
+        schema, samples = self._schema(X), Samples(X)
+        survey = Survey(schema, samples, seed, asked and int(asked), kind, self.scaling)
+        choice = None if asked else choose_rank(survey)
+        recipe = survey.recipe(choice.rank if choice else int(self.n_components), self.n_init, self.max_iter)
+        model = train_recipe(adjusted(recipe, annealer=self.annealer), schema, samples)
+        assert isinstance(model, NBMF)
+        model.missing_allowed = True  # New samples may have gaps even if these had none.
+        self._judgement = survey.judgement(model)
+        self._columns = Columns.of(samples, model) if schema.has_missing else None
+        self._slopes = check_filling(recipe, schema, samples, seed)[1] if schema.has_missing else 1.0
+        self.kind_, self.rank_choice_, self.notes_ = survey.kind, choice, self.notes_ + model.notes
+        self.feature_names_ = np.array(feature_names(schema), object)
+        self.n_components_, self.n_iter_, self.model_ = model.rank, model.state.epoch, model
+        self._take_factors(np.float32 if X.dtype == np.float32 else np.float64)
+        return self
+
+    @property
+    def stability_(self) -> NDArray[np.float64]:
+        """For each part, from 0 to 1: how well refits to resampled rows find it again."""
+        return self._trust().stability
+
+    @property
+    def supported_(self) -> NDArray[np.bool_]:
+        """For each part, whether it ties columns together beyond what shuffled columns give."""
+        return self._trust().support.supported
+
+    @property
+    def verdicts_(self) -> list[str]:
+        """For each part, "trusted" if it is supported and stable, and else what it lacks."""
+        return self._trust().verdicts
+
+    @quiet(compiling=False)
+    def _trust(self) -> Trust:
+        check_is_fitted(self)
+        return self._judgement.trust
+
+    def _take_factors(self, dtype: Any) -> None:
+        self.components_ = self.model_.components.numpy().astype(dtype)
+        self.intercept_ = self.model_.intercept.numpy().astype(dtype)
 
     @quiet(compiling=False)
     def transform(self, X: Any) -> NDArray[np.floating]:
@@ -93,12 +138,22 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         return codes.astype(np.float32 if X.dtype == np.float32 else np.float64)
 
     def inverse_transform(self, X: Any) -> NDArray[np.floating]:
-        """Return the samples that the codes `X` stand for, in the units of the data and with no cell missing."""
+        """Return the samples that the codes `X` stand for, in the units of the data and with no cell missing.
+
+        After a fit to data with missing cells they are the guesses for such cells: each goes only as far from its
+        column's mean as hidden cells bore out, and stays within the column's range.
+        """
         check_is_fitted(self)
-        codes = torch.tensor(check_array(X, dtype=np.float32))
+        codes = check_array(X, dtype=self.components_.dtype)
         if codes.shape[1] != self.n_components_:
             raise InputError(f"Codes must have {self.n_components_} columns, not {codes.shape[1]}.")
-        return self.model_.scaler.inverse(codes @ self.model_.parts).numpy().astype(self.components_.dtype)
+        if self.scaling == "log":  # The parts multiply.
+            values = self.model_.scaler.inverse(torch.tensor(codes).float() @ self.model_.parts).numpy()
+        else:
+            values = codes @ self.components_ + self.intercept_
+        if self._columns is not None:
+            values = self._columns.guesses(torch.from_numpy(values), self._slopes).numpy()
+        return values.astype(self.components_.dtype)
 
     @quiet(compiling=False)
     def score(self, X: Any, y: Any = None) -> float:
@@ -113,19 +168,23 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def _n_features_out(self) -> int:
         return self.n_components_
 
+    @property
+    def _refuses_negative(self) -> bool:
+        return self.scaling not in ("auto", *SHIFTING)
+
     def _validated(self, X: Any, *, reset: bool) -> Any:
         X = super()._validated(X, reset=reset)
-        if self.scaling != "minmax" and np.fmin.reduce(cells(X), axis=None, initial=0) < 0:
-            row, column = (int(places[0]) for places in (X < 0).nonzero())
-            name = f'"{self.feature_names_in_[column]}"' if hasattr(self, "feature_names_in_") else column
+        if self._refuses_negative and np.fmin.reduce(cells(X), axis=None, initial=0) < 0:
+            row, column = (int(indices[0]) for indices in (X < 0).nonzero())
+            name = f'"{self._features[column]}"' if self._features else column
             raise InputError(
                 f"Negative values in data passed to BinaryFactorizer: row {row}, column {name} is {X[row, column]:g}, "
-                'and parts can only be added up. Fix the cell, or set scaling="minmax".'
+                f'and scaling="{self.scaling}" takes none. Fix the cell, or leave the scaling to "auto".'
             )
         return X
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.input_tags.positive_only = self.scaling != "minmax"
+        tags.input_tags.positive_only = self._refuses_negative
         tags.transformer_tags.preserves_dtype = ["float64", "float32"]
         return tags

@@ -8,6 +8,7 @@ from qnbmf.models.distance import DistanceClassifier
 from qnbmf.models.epochs import EpochModel
 from qnbmf.models.fcnn import FCNN
 from qnbmf.models.gradient import GradientClassifier
+from qnbmf.models.groups import GroupNBMF
 from qnbmf.models.kmeans import QuantumKMeans
 from qnbmf.models.labelled import NBMFClassifier, NMFClassifier
 from qnbmf.models.nbmf import NBMF
@@ -25,6 +26,7 @@ __all__ = [
     "DistanceClassifier",
     "EpochModel",
     "GradientClassifier",
+    "GroupNBMF",
     "Model",
     "NBMFClassifier",
     "NMFClassifier",

@@ -37,7 +37,8 @@ class NBMF(Factorization):
         alpha: α, the weight of the ridge penalty ‖W‖² on the parts.
         sparsity: λ: a sample uses a part only if that lowers its squared error, after scaling, by more.
         start: "rotation" turns the principal components until they are nearly binary, and takes them as codes.
-            "kmeans" takes clusters as codes, and "samples" takes shrunken samples as parts. "random" draws random
+            "kmeans" takes clusters as codes, "nmf" thresholds those of NMF, and "samples" takes shrunken samples as
+            parts. "halves", for centred ratings, splits each principal component at its median. "random" draws random
             codes, as the papers do, and "random_parts" draws parts uniformly from [0, 1).
         search_epochs: The epochs of annealed `noise` with extrapolation by `momentum`, for a better minimum.
         noise: The first deviation of the noise on the samples, in multiples of the residual's. It fades to zero.
@@ -154,6 +155,10 @@ class NBMF(Factorization):
         errors = alternation.end_epoch(self.state, self.settings)
         assert self.state.current is not None
         self.add_training_error(self.state.current.statistics, errors)
+
+    def learn_more(self, chunks: list[Tensor]) -> None:
+        """Go on from a fit with `chunks` of new rows, without a Trainer. The earlier rows fade, but stay."""
+        alternation.learn_more(self.state, self.settings, chunks, self.annealer)
 
     def on_train_end(self) -> None:
         self.state.optimizer = self.state.current = None

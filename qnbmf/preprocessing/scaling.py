@@ -13,14 +13,15 @@ from qnbmf.preprocessing import outliers
 from qnbmf.preprocessing.outliers import Passes
 from qnbmf.schema import Schema
 
-Scaling: TypeAlias = Literal["none", "max", "auto", "columns", "rows", "log", "minmax", "standard"]
+Scaling: TypeAlias = Literal["none", "max", "auto", "columns", "rows", "log", "minmax", "standard", "centred"]
 
-SHIFTING = ("minmax", "standard")  # These take negative values, and leave no zero where it was.
+SHIFTING = ("minmax", "standard", "centred")  # These take negative values, and leave no zero where it was.
 
 _ALIKE = 16.0  # Columns whose peaks lie within this factor are taken to share a unit.
 _FLAG = 0.5  # Beside amounts, a column of yes and no counts as this fraction of a typical amount.
 _HEAVY = 5.0  # A tail is heavy if the largest sample is this many times the median one.
 _KEPT = 0.95  # The fraction of the samples that keep their size under a heavy tail.
+_DAMPING, _ROUNDS = 5, 5  # A bias counts so many imagined cells without any. Rows and columns take so many turns.
 _STEPS, _OCTAVES = 32, 64  # Sizes are counted in this many steps an octave, over this many octaves below 1.
 
 
@@ -36,6 +37,7 @@ class Scaler(ResizableBuffers):
     - "log" takes log(1 + x/m), with m a quarter of the column's mean nonzero cell. Parts then multiply.
     - "minmax" brings each column to [0, 1], and so takes negative values.
     - "standard" gives each column a mean of 0 and a standard deviation of 1.
+    - "centred" is for ratings: it measures each column from its level in a model of row and column biases.
 
     A sample's size is the root mean square of its observed cells. Except under "none", the wild cells of a table are
     first brought to the range of their column's other cells.
@@ -123,7 +125,9 @@ class Scaler(ResizableBuffers):
         ends = distributed.all_max(ends).nan_to_num(neginf=0.0)  # Minus the lowest value, and the highest.
         self._check_precision(ends.abs())
         origin, spread = -ends[0], ends.sum(dim=0)
-        if self.scaling == "standard":
+        if self.scaling == "centred":
+            origin, spread = _column_levels(batches, origin), spread.max().expand_as(spread)
+        elif self.scaling == "standard":
             sums = ends.new_zeros(3, self.features)
             for rows in batches():
                 values = rows - origin  # Their squares lose no digits to a large common level.
@@ -191,6 +195,7 @@ class Scaler(ResizableBuffers):
             "log": "Values were put on a logarithmic scale. A part shows its amounts alone; together, parts multiply.",
             "minmax": "Each column was brought to the range 0 to 1. Parts add to each column's lowest value.",
             "standard": "Each column was measured from its mean, in standard deviations. Parts add to the means.",
+            "centred": "Each column was measured from its usual level. Parts add to those levels.",
         }
         if self.scaling in fixed:
             return fixed[self.scaling]
@@ -209,10 +214,25 @@ class Scaler(ResizableBuffers):
 
 def check_sign(scaling: Scaling, needs_nonnegative: bool) -> None:
     """Refuse a scaling that gives negative values to a model that cannot take them."""
-    if needs_nonnegative and scaling == "standard":
+    if needs_nonnegative and scaling in {"standard", "centred"}:
         raise InputError(
-            'scaling="standard" gives negative values. Choose "minmax", or allow signed parts or an offset.'
+            f'scaling="{scaling}" gives negative values. Choose "minmax", or allow signed parts or an offset.'
         )
+
+
+def _column_levels(batches: Passes, like: Tensor) -> Tensor:
+    """Return the table's mean plus each column's damped bias, fitted in turn with a bias for each row."""
+    levels, mean = torch.zeros_like(like), None
+    for _ in range(_ROUNDS):
+        sums = like.new_zeros(2, len(like))
+        for rows in batches():
+            known = ~rows.isnan()
+            biases = 0 if mean is None else ((rows - levels).nansum(dim=1) / (known.sum(dim=1) + _DAMPING))[:, None]
+            sums += torch.stack([known.sum(dim=0), (rows - biases).nansum(dim=0, dtype=torch.float64)])
+        counts, totals = distributed.all_reduce(sums)
+        mean = totals.sum() / counts.sum().clamp_min(1) if mean is None else mean
+        levels = (totals + _DAMPING * mean) / (counts + _DAMPING)
+    return levels
 
 
 def _alike(peaks: Tensor) -> bool:

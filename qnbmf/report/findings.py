@@ -7,22 +7,65 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from qnbmf.models.factorization import Factorization
+from qnbmf.qubo import Floats
+from qnbmf.report.annotations import Association
 from qnbmf.report.usage import Usage
+from qnbmf.structure.kinds import Kind
+from qnbmf.structure.stability import STABLE
+from qnbmf.structure.support import Support
+
+
+@dataclass(frozen=True)
+class Trust:
+    """How far each part of a fit can be trusted.
+
+    Attributes:
+        stability: From 0 to 1: the mean Jaccard index of a part's samples with those of its partner in each refit.
+        support: Whether each part ties columns together.
+        refits: The number of refits.
+        samples: The number of samples that were looked at.
+    """
+
+    stability: Floats
+    support: Support
+    refits: int
+    samples: int
+
+    @property
+    def verdicts(self) -> list[str]:
+        """A few words on each part: "trusted" if it is supported and stable, and else what it lacks."""
+        pairs = zip(self.support.verdicts, self.stability, strict=True)
+        return [word if word != "supported" else "trusted" if own >= STABLE else "unstable" for word, own in pairs]
 
 
 @dataclass(frozen=True)
 class RankTrial:
-    """How one rank did on held-out samples.
+    """How one rank did in refits to resampled rows.
 
     Attributes:
         rank: The number of parts.
-        error: The best seed's squared error, as a share of that of the mean sample.
-        stability: From 0 to 1: how well another seed finds the same parts in the same samples.
+        error: The median refit's squared error on the samples that it left out, as a fraction of the mean sample's.
+        parts: For the most typical refit, each part's stability and whether it is supported.
     """
 
     rank: int
     error: float
-    stability: float
+    parts: tuple[tuple[float, bool], ...]
+
+    @property
+    def stability(self) -> float:
+        """The parts' mean stability."""
+        return sum(own for own, _ in self.parts) / self.rank
+
+    @property
+    def supported(self) -> int:
+        """The number of supported parts."""
+        return sum(supported for _, supported in self.parts)
+
+    @property
+    def trust(self) -> float:
+        """The mean stability, with 0 for each part that is not supported."""
+        return sum(own for own, supported in self.parts if supported) / self.rank
 
 
 @dataclass(frozen=True)
@@ -30,24 +73,26 @@ class RankChoice:
     """A rank, and the grounds for it.
 
     Attributes:
-        rank: The chosen rank.
+        rank: The chosen rank. It is 1 if there is no structure.
         trials: All that were tried, in order of rank.
-        closest: The rank with the least error, once each part has paid its `price`.
-        price: The share by which each part must cut the squared error.
+        closest: The rank with the least error, once each part has paid its `price`. For groups, `rank`.
+        price: The fraction by which each part must cut the squared error. None for groups, where trust alone decides.
         seeds: The number of fits at each rank.
         trained: The number of samples in each fit.
-        held_out: The number of samples that scored them.
+        held_out: The number of samples that scored each.
         features: The number of features that they used.
+        has_structure: Whether any rank had a supported part.
     """
 
     rank: int
     trials: tuple[RankTrial, ...]
     closest: int
-    price: float
+    price: float | None
     seeds: int
     trained: int
     held_out: int
     features: int
+    has_structure: bool
 
 
 @dataclass(frozen=True)
@@ -110,6 +155,9 @@ class Findings:
         notes: What the reader should know about how the data was read and used.
         sample_kind: What a sample of a table is called, such as "basket".
         feature_kind: What its features are, such as "movieId".
+        kind: The kind of data that `factorize` took it for.
+        titles: For a table that was factorized, the name of each part.
+        associations: For each part, what the columns that were set aside say about it. Empty without such columns.
     """
 
     title: str
@@ -124,3 +172,7 @@ class Findings:
     rank_choice: RankChoice | None = None
     evaluation: Evaluation | None = None
     filling: Filling | None = None
+    kind: Kind | None = None
+    trust: Trust | None = None
+    titles: list[str] = field(default_factory=list)
+    associations: list[list[Association]] = field(default_factory=list)

@@ -8,11 +8,14 @@ import numpy as np
 
 from qnbmf import __version__
 from qnbmf.datamodules.wording import counted
+from qnbmf.models.groups import GroupNBMF
 from qnbmf.report import parts, replay
 from qnbmf.report.examples import explain
 from qnbmf.report.findings import Evaluation, Findings
 from qnbmf.report.pictures import data_uri, part_tiles
+from qnbmf.report.titles import titles
 from qnbmf.report.usage import NO_PART
+from qnbmf.structure.stability import STABLE
 
 _MOST_OVERLAPS, _MOST_IDLE, _MOST_MIXUPS = 16, 100, 15
 
@@ -71,6 +74,8 @@ def _context(findings: Findings) -> dict[str, Any]:
         "method": "patches" if signed else "classwise" if len(model.parts) > model.rank else "shared",
         "noun": "image" if model.schema.is_image else findings.sample_kind,
         "rank": len(model.parts),
+        "finds_groups": isinstance(model, GroupNBMF),
+        "is_exclusive": isinstance(model, GroupNBMF) and model.is_exclusive,
         "cards": cards,
         "examples": examples,
         "replay": replay.frames(findings.replay, usage, cards, signed) if cards else None,
@@ -81,8 +86,10 @@ def _context(findings: Findings) -> dict[str, Any]:
         images = part_tiles(model.parts[sorted(mentioned)].cpu(), model.part_schema.shape, signed)
         context["pictures"] = {part: data_uri(image, 64) for part, image in zip(sorted(mentioned), images, strict=True)}
     else:
-        context["titles"] = {part: parts.title(usage, part, findings.feature_kind) for part in mentioned}
-        context["by_contrast"] = parts.by_contrast(usage)
+        context["titles"] = dict(enumerate(findings.titles or titles(usage, findings.feature_kind)))
+        context |= {"by_contrast": parts.by_contrast(usage), "is_directed": parts.is_directed(usage)}
+    if findings.trust:
+        context |= {"verdicts": findings.trust.verdicts, "stable": STABLE, "has_offset": bool(model.intercept.any())}
     if choice := findings.rank_choice:
         context["rank_errors"] = replay.chart({trial.rank: trial.error for trial in choice.trials})
         context["rank_stability"] = replay.chart({trial.rank: trial.stability for trial in choice.trials}, top=1)

@@ -7,11 +7,13 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from qnbmf.models.groups import GroupNBMF
 from qnbmf.report.usage import EVERYONE, NO_PART, Usage
 from qnbmf.schema import Schema
 
-_FEATURES, _NAMED = 6, 3  # On a card, and in its title.
-_FAINT, _STRONG = 0.03, 0.35  # Shares of a part's largest weight: to be on its card, and in its title.
+FEATURES = 6  # On a card.
+
+_FAINT = 0.03  # A feature with less than this fraction of a part's largest weight is not on its card.
 _MOST_CARDS = {"table": (24, 4), "image": (100, 10)}  # In all, and for one class.
 _MOST_COMBINATIONS = 8
 
@@ -20,6 +22,7 @@ _MOST_COMBINATIONS = 8
 class Feature:
     """A line of a card. `weight`, from −1 to 1, is a share of the largest; the rest are in the user's units."""
 
+    index: int
     name: str
     weight: float
     adds: float
@@ -61,9 +64,18 @@ def by_contrast(usage: Usage) -> bool:
     """Whether cards list what sets a part's users apart, in place of the part's largest weights.
 
     Weights say little where most cells are missing, as with ratings: every part adds much the same to every feature.
-    And a classifier's part may stand for low values as well as high ones.
+    And a classifier's part may stand for low values as well as high ones. A group's largest values are those that
+    are large in every group.
     """
-    return usage.model.needs_labels or float(usage.cells[EVERYONE].mean()) < usage.count / 2
+    model = usage.model
+    return model.needs_labels or isinstance(model, GroupNBMF) or float(usage.cells[EVERYONE].mean()) < usage.count / 2
+
+
+def is_directed(usage: Usage) -> bool:
+    """Whether a part is told by its low values too. Among things that are counted, it is told by what it holds."""
+    if isinstance(usage.model, GroupNBMF):
+        return usage.model.kind not in {"counts", "words", "baskets"}
+    return by_contrast(usage) or usage.has_negative_parts
 
 
 def prominence(usage: Usage) -> Tensor:
@@ -91,7 +103,7 @@ def cards(usage: Usage) -> list[Card]:
 def card(usage: Usage, part: int) -> Card:
     """Describe one part."""
     model = usage.model
-    features, more = ([], 0) if model.schema.is_image else _features(usage, part)
+    shown, more = ([], 0) if model.schema.is_image else features(usage, part)
     size = usage.sizes[part] if usage.has_codes else None
     inside, everyone = (counts / counts.sum().clamp_min(1) for counts in usage.classes[[part, EVERYONE]])
     label = None
@@ -101,30 +113,24 @@ def card(usage: Usage, part: int) -> Card:
         label = int((inside - everyone).argmax())
     favours = None if label is None else model.schema.class_names[label]
     shares = (float(inside[label]), float(everyone[label])) if label is not None and inside.any() else (None, None)
-    return Card(part, size, features, more, favours, *shares)
+    return Card(part, size, shown, more, favours, *shares)
 
 
-def _features(usage: Usage, part: int) -> tuple[list[Feature], int]:
+def features(usage: Usage, part: int) -> tuple[list[Feature], int]:
+    """Return the features on a part's card, and how many more have a weight that is not faint."""
     model, contrasted = usage.model, by_contrast(usage)
     weights = usage.contrasts(part) if contrasted else model.parts[part].cpu() * prominence(usage)
+    weights = weights if is_directed(usage) else weights.clamp_min(0)
     weights = weights / weights.abs().max().clamp_min(torch.finfo().tiny)
     order = weights.abs().argsort(descending=True, stable=True)[: int((weights.abs() >= _FAINT).sum())]
-    columns = torch.stack([weights, model.scaler.in_user_units(model.parts[[part]])[0].cpu(), *usage.means(part)])
-    shown = [_feature(usage, place, *columns[:, place].tolist()) for place in order[:_FEATURES].tolist()]
+    columns = torch.stack([weights, usage.components[part], *usage.means(part)])
+    shown = [_feature(usage, place, *columns[:, place].tolist()) for place in order[:FEATURES].tolist()]
     return shown, 0 if contrasted else len(order) - len(shown)
 
 
 def _feature(usage: Usage, place: int, weight: float, adds: float, inside: float, outside: float) -> Feature:
-    return Feature(feature_names(usage.model.schema)[place], weight, adds, inside, outside, bool(usage.binary[place]))
-
-
-def title(usage: Usage, part: int, kind: str) -> str:
-    """Name a part of a table by its strongest features. Bare numbers get the name of their `kind` in front."""
-    strong = [feature for feature in _features(usage, part)[0] if abs(feature.weight) >= _STRONG]
-    arrows = {True: " ↑", False: " ↓"} if by_contrast(usage) else {}
-    names = [feature.name + arrows.get(feature.weight > 0, "") for feature in strong[:_NAMED]]
-    prefix = f"{kind} " if strong and all(feature.name.isdigit() for feature in strong) else ""
-    return prefix + ", ".join(names + ["…"] * (len(strong) > _NAMED))
+    name = feature_names(usage.model.schema)[place]
+    return Feature(place, name, weight, adds, inside, outside, bool(usage.binary[place]))
 
 
 def overlaps(usage: Usage, parts: list[int]) -> list[list[tuple[int, float]]]:
@@ -144,6 +150,6 @@ def combinations(usage: Usage) -> list[tuple[list[int], int]]:
 def idle_features(usage: Usage) -> list[Feature]:
     """Return the largest features of the samples in no part."""
     inside, outside = usage.means(NO_PART)
-    order = (inside.nan_to_num() * prominence(usage)).argsort(descending=True, stable=True)[:_FEATURES].tolist()
+    order = (inside.nan_to_num() * prominence(usage)).argsort(descending=True, stable=True)[:FEATURES].tolist()
     means = ((place, float(inside[place]), float(outside[place])) for place in order)
     return [_feature(usage, place, 0, 0, mean, others) for place, mean, others in means if mean > 0]

@@ -12,6 +12,7 @@ from torch.nn import functional
 from qnbmf import cells
 from qnbmf.models.base import Outputs
 from qnbmf.models.factorization import Factorization
+from qnbmf.qubo import Codes
 
 NO_PART, EVERYONE = -2, -1
 
@@ -42,6 +43,7 @@ class Usage:
         self.classes = torch.zeros(groups, model.schema.classes, dtype=torch.float64)
         self.combinations: Counter[bytes] = Counter()
         self.idle: list[int] = []
+        self._bits = bytearray()
         # A small tensor kept from each batch would pin the freed batches in the heap: gigabytes, over a large table.
         self.errors, self.probabilities = array("d"), array("f")
         self._moments = torch.zeros(2, features, dtype=torch.float64)  # Of the scaled columns: Σx and Σx².
@@ -65,7 +67,8 @@ class Usage:
         self._sizes += members.sum(dim=0).long()
         if self.together is not None:
             self.together += members.T @ members
-        self.combinations.update(map(bytes, np.packbits(used.numpy(), axis=1)))
+        self.combinations.update(map(bytes, bits := np.packbits(used.numpy(), axis=1)))
+        self._bits += bits.tobytes()
         self.idle += (self.count + idle.nonzero()[:, 0]).tolist()
         if self.model.schema.has_missing and not values.is_sparse:
             self.cells += members.T @ (~values.isnan()).double()
@@ -82,6 +85,22 @@ class Usage:
     def sizes(self) -> list[int]:
         """The number of samples in each group."""
         return self._sizes.tolist()
+
+    @property
+    def codes(self) -> Codes:
+        """Each sample's code, shape (samples, parts)."""
+        bits = np.frombuffer(self._bits, np.uint8).reshape(self.count, -1)
+        return np.unpackbits(bits, axis=1, count=len(self.model.parts))
+
+    @functools.cached_property
+    def components(self) -> Tensor:
+        """The model's parts in the user's units."""
+        return self.model.components.cpu()
+
+    @functools.cached_property
+    def has_negative_parts(self) -> bool:
+        """Whether any part lowers a value."""
+        return bool(self.components.min() < 0)
 
     @functools.cached_property
     def binary(self) -> Tensor:

@@ -1,50 +1,93 @@
 """From data to its parts and a report."""
 
 import dataclasses
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from qnbmf.models.recommended import recommended_factorizer
-from qnbmf.report.findings import Findings, RankTrial
+from qnbmf.models import NBMF
+from qnbmf.report.annotations import associations
+from qnbmf.report.findings import Filling, Findings, RankChoice, RankTrial
+from qnbmf.report.parts import feature_names
+from qnbmf.report.spreadsheet import write_csv
+from qnbmf.report.titles import titles
+from qnbmf.report.verdicts import association_lines, trust_lines
+from qnbmf.structure.kinds import GROUP_KINDS, TREATMENTS
 from qnbmf.workflows.filling import check_filling, write_guesses
+from qnbmf.workflows.fitting import batches, train_recipe
 from qnbmf.workflows.folder import staged
 from qnbmf.workflows.rank import choose_rank
 from qnbmf.workflows.results import EXAMPLES, Job, examples_of, train, write_report
+from qnbmf.workflows.survey import Survey
 
 _WORST = 5
 
 
-def factorize(job: Job) -> Findings:
-    """Find the parts of the job's data, and write the result."""
+def factorize(job: Job, kind: str = "auto", n_init: int | None = None) -> Findings:
+    """Find the parts of the job's data, and write the result. `n_init` counts the starts."""
     notes, data = job.read(), job.data
-    schema, samples = data.schema, data.splits["train"]
-    if data.splits["predict"] is data.splits["test"] or len(data.splits["val"]):
-        data.splits["predict"] = samples
-        notes.append("The data has splits of its own. Only the training split was factorized.")
+    notes += job.use_training_split()
+    schema = data.schema
+    survey = Survey(schema, data.splits["train"], data.seed, job.rank, kind, job.scaling)
+    if not schema.is_image:
+        notes.append(f"Kind of data: {survey.kind}. {TREATMENTS[survey.kind]} --kind chooses another.")
         job.say(notes[-1])
 
-    def tell(trial: RankTrial) -> None:
-        job.say(
-            f"rank {trial.rank:>2}: {trial.error:6.1%} unexplained on held-out samples, stability {trial.stability:.2f}"
-        )
-
     with staged(job.out, job.overwrite) as folder:
-        if (rank := job.rank) is None:
-            choice = choose_rank(schema, samples, data.seed, job.scaling, tell)
-            job.say(f"Chose rank {(rank := choice.rank)}.")
-        recipe = job.adjusted(recommended_factorizer(schema, len(samples), rank, data.seed))
+        choice = None if job.rank else _choose_rank(job, survey)
+        recipe = survey.recipe(choice.rank if choice else job.rank or 0, n_init, job.epochs)
         findings = train(job, recipe, folder, notes)
-        if schema.has_missing:
-            findings.notes.extend(write_guesses(folder / "filled.csv", findings.model, data.splits["predict"]))
-        errors = np.asarray(findings.usage.errors)
+        model, shown = findings.model, data.splits["predict"]
+        assert isinstance(model, NBMF)
+        rows = batches(shown.suited_to(model))
+        annotations: Any = getattr(data, "annotations", None)
+        described = annotations is not None and annotations.shape[1] > 0
         findings = dataclasses.replace(
             findings,
-            examples=examples_of(data.splits["predict"], _spread_and_worst(errors)),
-            rank_choice=choice if job.rank is None else None,
-            filling=check_filling(recipe, schema, samples, data.seed) if schema.has_missing else None,
+            examples=examples_of(shown, _spread_and_worst(np.asarray(findings.usage.errors))),
+            rank_choice=choice,
+            filling=_fill(job, survey, findings, folder / "filled.csv") if schema.has_missing else None,
+            kind=survey.kind,
+            trust=survey.judgement(model).trust,
+            titles=[] if schema.is_image else titles(findings.usage, findings.feature_kind, rows),
+            associations=associations(annotations.iloc[shown.places], findings.usage.codes) if described else [],
         )
+        _write_tables(findings, folder)
         write_report(findings, folder)
     return findings
+
+
+def _choose_rank(job: Job, survey: Survey) -> RankChoice:
+    def tell(trial: RankTrial) -> None:
+        job.say(
+            f"rank {trial.rank:>2}: {trial.error:6.1%} unexplained on held-out samples, "
+            f"stability {trial.stability:.2f}, {trial.supported} supported"
+        )
+
+    choice = choose_rank(survey, tell)
+    job.say(f"Chose rank {choice.rank}." if choice.has_structure else "Found no structure. Going on with one part.")
+    return choice
+
+
+def _fill(job: Job, survey: Survey, findings: Findings, path: Path) -> Filling | None:
+    """Write the guesses for missing cells and return their score. Groups make poor guesses, so a plain fit does it."""
+    model, samples, for_groups = findings.model, job.data.splits["train"], survey.kind in GROUP_KINDS
+    recipe = survey.recipe(model.rank, epochs=job.epochs, kind="plain" if for_groups else None)
+    if for_groups:
+        model = train_recipe(recipe, survey.schema, samples)
+    filling, slopes = check_filling(recipe, survey.schema, samples, survey.seed)
+    findings.notes.extend(write_guesses(path, model, job.data.splits["predict"], slopes))
+    return filling
+
+
+def _write_tables(findings: Findings, folder: Path) -> None:
+    write_csv(folder / "trust.csv", trust_lines(findings))
+    if findings.associations:
+        write_csv(folder / "annotations.csv", association_lines(findings))
+    if (intercept := findings.model.intercept).any():
+        line = ["offset", *(float(f"{value:.6g}") for value in intercept.tolist())]
+        write_csv(folder / "offset.csv", [["part", *feature_names(findings.model.schema)], line])
 
 
 def _spread_and_worst(errors: np.ndarray) -> np.ndarray:

@@ -1,50 +1,112 @@
-"""Guesses for missing cells, and how good they are."""
+"""Guesses for missing cells, and how good they are.
 
+A code that is found without a cell can say more about it than the other cells warrant. So a guess goes only as far from
+its column's mean as hidden cells bear out, and it stays within the column's range.
+"""
+
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
+import numpy as np
 import torch
+from torch import Tensor
 
 from qnbmf.datamodules.samples import Samples
 from qnbmf.models import Model
 from qnbmf.models.recommended import Recipe
+from qnbmf.preprocessing import outliers
+from qnbmf.progress import activity
 from qnbmf.report.findings import Filling
 from qnbmf.report.parts import feature_names
 from qnbmf.report.spreadsheet import write_csv
 from qnbmf.schema import Schema
 from qnbmf.workflows.fitting import at_most, batches, train_recipe
 
-_HIDDEN = 0.1
+_HIDDEN, _FEWEST_HIDDEN = 0.1, 10
 _MOST_SAMPLES, _MOST_CELLS = 5000, 2**23
 _MOST_LINES, _LARGEST = 10**6, 20  # Past so many missing cells, only so many guesses are written for each sample.
+_FEW_RATINGS = 20  # With fewer, a column's own range says nothing about the scale that it shares with the others.
+_POOLED = 10.0  # The weight of all columns' slope in each one's, in hidden cells of one standard deviation.
 
 
-def write_guesses(path: Path, model: Model, samples: Samples) -> list[str]:
+@dataclass(frozen=True)
+class Columns:
+    """Each column's mean, standard deviation and range over its known, ordinary cells, in float64."""
+
+    means: Tensor
+    deviations: Tensor
+    lows: Tensor
+    highs: Tensor
+
+    @classmethod
+    def of(cls, samples: Samples, model: Model) -> Self:
+        """Look at the `samples` that `model` was trained on."""
+        sums = torch.zeros(3, model.schema.features, dtype=torch.float64)
+        ends = torch.full_like(sums[:2], -torch.inf)
+        for batch in batches(samples):
+            rows = outliers.clamped(batch.flatten(1), model.scaler.limits).double()
+            sums += torch.stack([(~rows.isnan()).sum(dim=0), rows.nansum(dim=0), rows.square().nansum(dim=0)])
+            for end, signed in zip(ends, (-rows, rows), strict=True):
+                end.copy_(end.maximum(signed.nan_to_num(-torch.inf).amax(dim=0)))
+        is_own = sums[0] >= (_FEW_RATINGS if model.scaling == "centred" else 1)
+        means = torch.where(sums[0] > 0, sums[1] / sums[0], sums[1].sum() / sums[0].sum().clamp_min(1))
+        ends = torch.where(is_own, ends, ends.amax(dim=1, keepdim=True)).nan_to_num(neginf=0.0)
+        deviations = (sums[2] / sums[0].clamp_min(1) - means.square()).clamp_min(0).sqrt()
+        return cls(means, torch.where(is_own, deviations, ends.sum(dim=0) / 4), -ends[0], ends[1])
+
+    def guesses(self, decoded: Tensor, slopes: Tensor | float = 1.0) -> Tensor:
+        """Return `decoded` rows, brought toward the means by each column's factor in `slopes`, and into range."""
+        return (self.means + slopes * (decoded.flatten(1) - self.means)).clamp(self.lows, self.highs)
+
+
+def check_filling(recipe: Recipe, schema: Schema, samples: Samples, seed: int) -> tuple[Filling | None, Tensor | float]:
+    """Hide a tenth of the known cells, and fit `recipe` to the rest. Return the score, and the slopes for `guesses`.
+
+    Each half of the hidden cells is scored with the slopes of the other half. With too few cells there is no score.
+    """
+    values = at_most(samples, _MOST_SAMPLES, _MOST_CELLS, seed)[:][0]
+    draws = torch.rand(values.shape, generator=torch.Generator().manual_seed(seed))
+    hidden = ~values.isnan() & (draws < _HIDDEN)
+    if hidden.sum() < _FEWEST_HIDDEN:
+        return None, 1.0
+    shown = values.masked_fill(hidden, torch.nan)
+    with activity("Checking the guesses on hidden cells"):
+        model = train_recipe(recipe, schema, subset := Samples(shown.numpy()))
+    columns, decoded = Columns.of(subset, model), model.reconstruct(shown).flatten(1)
+    truth, hidden = outliers.clamped(values.flatten(1), model.scaler.limits), hidden.flatten(1)
+    halves, errors = (draws.flatten(1) < _HIDDEN / 2, draws.flatten(1) >= _HIDDEN / 2), np.zeros(2)
+    for scored, others in (halves, halves[::-1]):
+        guesses = columns.guesses(decoded, _slopes(columns, decoded, truth, hidden & others)), columns.means
+        errors += [float((guess - truth)[hidden & scored].square().sum()) for guess in guesses]
+    filling = Filling(len(values), int(hidden.sum()), *np.sqrt(errors / int(hidden.sum())).tolist())
+    return filling, _slopes(columns, decoded, truth, hidden)
+
+
+def _slopes(columns: Columns, decoded: Tensor, truth: Tensor, hidden: Tensor) -> Tensor:
+    """Regress the `hidden` cells on their guesses, both measured from the column's mean. Return slopes from 0 to 1."""
+    column = hidden.nonzero()[:, 1]
+    guess, true = (
+        ((values[hidden] - columns.means[column]) / columns.deviations[column]).nan_to_num(0, 0, 0)
+        for values in (columns.guesses(decoded), truth)
+    )
+    products, squares = (column.bincount(terms, len(columns.means)) for terms in (guess * true, guess.square()))
+    pooled = (products.sum() + 1e-9) / (squares.sum() + 1e-9)
+    return ((products + _POOLED * pooled) / (squares + _POOLED)).clamp(0, 1)
+
+
+def write_guesses(path: Path, model: Model, samples: Samples, slopes: Tensor | float) -> list[str]:
     """Write each missing cell's sample, feature and guessed value. Return a note if there are too many for that."""
     missing = sum(int(batch.isnan().sum()) for batch in batches(samples))
-    features, names, done = feature_names(model.schema), samples.names, 0
+    features, names, columns, done = feature_names(model.schema), samples.names, Columns.of(samples, model), 0
     write_csv(path, [("id", "feature", "value")])
     for batch in batches(samples):
-        guesses, wanted = model.reconstruct(batch).flatten(1), batch.isnan().flatten(1)
+        guesses, wanted = columns.guesses(model.reconstruct(batch), slopes), batch.isnan().flatten(1)
         if missing > _MOST_LINES:
             largest = guesses.masked_fill(~wanted, -torch.inf).topk(min(_LARGEST, len(features))).indices
             wanted &= torch.zeros_like(wanted).scatter_(1, largest, True)
-        cells = zip(wanted.nonzero().tolist(), guesses[wanted].tolist(), strict=True)
-        lines = ((names[done + row], features[column], float(f"{value:.6g}")) for (row, column), value in cells)
-        write_csv(path, lines, append=True)
+        cells = zip(wanted.nonzero().tolist(), guesses[wanted].float().numpy(), strict=True)
+        # As float32, a guess at the end of its column's range is written with the digits of that cell.
+        write_csv(path, ((names[done + row], features[column], value) for (row, column), value in cells), append=True)
         done += len(batch)
     return [f"{path.name} holds only each sample's {_LARGEST} largest guesses."] if missing > _MOST_LINES else []
-
-
-def check_filling(recipe: Recipe, schema: Schema, samples: Samples, seed: int) -> Filling | None:
-    """Hide a tenth of the known cells, fit `recipe` to the rest, and score its guesses. None if too few are known."""
-    values = at_most(samples, _MOST_SAMPLES, _MOST_CELLS, seed)[:][0]
-    hidden = ~values.isnan() & (torch.rand(values.shape, generator=torch.Generator().manual_seed(seed)) < _HIDDEN)
-    if hidden.sum() < 10:
-        return None
-    shown = values.masked_fill(hidden, torch.nan)
-    model = train_recipe(recipe, schema, Samples(shown.numpy()))
-    known = shown.double()  # Sums and squares of large float32 values overflow.
-    column_means = known.nanmean(dim=0).nan_to_num(float(known.nanmean()))
-    guesses = model.reconstruct(shown).double(), column_means
-    errors = [float((guess - values)[hidden].square().mean().sqrt()) for guess in guesses]
-    return Filling(len(values), int(hidden.sum()), *errors)

@@ -9,6 +9,9 @@ FILES = {
     "report.html": "The report.",
     "codes.csv": "Each sample's ID, then 1 for each part that it uses and 0 for the others.",
     "parts.csv": "One line for each part: what it adds to each feature.",
+    "offset.csv": "What every sample has beside its parts: codes times parts, plus this line, approximate the data.",
+    "trust.csv": "One line for each part: its stability, and whether it is supported.",
+    "annotations.csv": "What the columns that were set aside say about each part.",
     "filled.csv": "The model's guesses for the missing cells, one a line.",
     "predictions.csv": "Each sample's ID, its predicted class, and the probability of each class.",
     "held_out.csv": "The samples kept out of training, with their true and predicted classes.",
@@ -20,7 +23,7 @@ FILES = {
 _SHARED = ("report.html", "model.ckpt", "config.yaml")
 # The files that each command is sure to write.
 _WRITTEN = {
-    "factorize": (*_SHARED, "codes.csv", "parts.csv"),
+    "factorize": (*_SHARED, "codes.csv", "parts.csv", "trust.csv"),
     "classify": (*_SHARED, "codes.csv", "parts.csv", "predictions.csv", "held_out.csv", "scores.csv"),
     "cluster": (*_SHARED, "clusters.csv", "centres.csv", "sklearn_clusters.csv"),
 }

@@ -1,10 +1,17 @@
-"""The choice of rank, from held-out error and stability across seeds.
+"""The choice of rank, from refits to resampled rows.
 
-More parts rebuild even unseen samples better, since each gives every sample one more bit. A bit spent on pure noise in
-d known features shrinks the squared error by at most the factor 4^(−1/d), so that is a part's price. To keep the parts
-few enough to read it is at least 3%, except where most cells are missing and filling them in is the point. What is
-left after paying is a rank's gain over a single part. Of the ranks up to the one that gains most, the choice has the
-largest gain × √stability: parts that change with the seed count for less.
+A part's *trust* is its stability if it is supported, and else 0. If no rank has a supported part, there is no
+structure.
+
+For groups, each supported part scores by how far its stability passes `STABLE`, or falls short of it, and a part that
+is not supported only costs. The rank with the highest total is chosen.
+
+Where parts rebuild cells, more of them do better even on unseen samples, since each gives every sample one more bit. A
+bit spent on pure noise in d known features shrinks the squared error by at most the factor 4^(−1/d), so that is a
+part's price. To keep the parts few enough to read it is at least 3%, except where most cells are missing and filling
+them in is the point. What is left after paying is a rank's gain over a single part. Of the ranks up to the one that
+gains most, the choice has the largest gain × √(mean trust). Rows that are sums of some parts get at most one more, for
+what they all share: further bits would only be the binary digits of what is left.
 """
 
 import math
@@ -12,106 +19,81 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-import torch
-from scipy.optimize import linear_sum_assignment
-from torch import Tensor
 
-from qnbmf.datamodules.samples import Samples
-from qnbmf.datamodules.splitting import take
 from qnbmf.errors import InputError
-from qnbmf.models.recommended import recommended_factorizer
-from qnbmf.qubo import derive_seed
 from qnbmf.report.findings import RankChoice, RankTrial
-from qnbmf.schema import Schema
-from qnbmf.workflows.fitting import adjusted, at_most, batches, train_recipe
+from qnbmf.structure.kinds import GROUP_KINDS, summed_parts
+from qnbmf.structure.stability import STABLE, stability
+from qnbmf.workflows.survey import MOST_GROUPS, Survey
 
-RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
-_SEEDS, _EPOCHS, _DRAWN = 3, 6, 0.8
-_FEWEST_SAMPLES, _MOST_SAMPLES, _MOST_FEATURES, _MOST_CELLS = 8, 2000, 1024, 2**20
+RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, MOST_GROUPS)
+_FEWEST_SAMPLES = 8
 _LEAST_PRICE = 0.03
 _EXACT = 5e-3  # An error below this counts as none.
-_PATIENCE = 2  # The search ends after so many ranks in a row that do not pay for their parts.
+_UNSUPPORTED = 0.1  # The least that such a part costs a group's score.
+_PATIENCE = 2  # The search ends after so many ranks in a row that do no better.
+_FEW_GROUPS = 12  # But not before this: too few parts for the groups are unstable, which says nothing about more.
 
 
-def choose_rank(
-    schema: Schema, samples: Samples, seed: int, scaling: str = "auto", report: Callable[[RankTrial], Any] = id
-) -> RankChoice:
-    """Fit growing ranks to three quarters of `samples`, and score them on the rest.
-
-    `report` is called with each trial as it ends.
-    """
-    if len(samples) < _FEWEST_SAMPLES:
-        raise InputError(f"Choosing a rank takes {_FEWEST_SAMPLES} samples, and there are {len(samples)}. Give --rank.")
-    schema, samples = _reduced(schema, samples, seed)
-    held_out, train = take(samples, len(samples) // 4, np.random.default_rng(seed), "The held-out set")
-    unseen = held_out[:][0]
-    known = max(1.0, float((~unseen.isnan()).sum()) / len(unseen))
-    price = max(_LEAST_PRICE if known > schema.features / 2 else 0, 1 - 4 ** (-1 / known))
+def choose_rank(survey: Survey, report: Callable[[RankTrial], Any] = id) -> RankChoice:
+    """Try growing ranks, and choose one. `report` is called with each trial as it ends."""
+    if survey.count < _FEWEST_SAMPLES:
+        raise InputError(f"Choosing a rank takes {_FEWEST_SAMPLES} samples, and there are {survey.count}. Give --rank.")
+    rows, for_groups = survey.refitter.rows, survey.kind in GROUP_KINDS
+    known = max(1.0, float((~rows.isnan()).sum()) / len(rows))
+    price = max(_LEAST_PRICE if known > rows.shape[1] / 2 else 0, 1 - 4 ** (-1 / known))
     trials: dict[int, RankTrial] = {}
 
     def attempt(rank: int) -> None:
-        runs = [_run(schema, train, unseen, rank, derive_seed(seed, run), scaling) for run in range(_SEEDS)]
-        (error, codes), *others = sorted(runs, key=lambda run: run[0])
-        trials[rank] = RankTrial(rank, error, max(agreement(codes, other) for _, other in others))
+        trials[rank] = try_rank(survey, rank)
         report(trials[rank])
 
     def cost(rank: int) -> float:
+        if for_groups:
+            return -_score(trials[rank]) if trials[rank].supported else math.inf
         return math.log(max(trials[rank].error, _EXACT)) - rank * math.log1p(-price)
 
-    def worth(rank: int) -> float:
-        return (cost(1) - cost(rank)) * math.sqrt(trials[rank].stability)
+    def best() -> int:
+        return min(sorted(trials), key=cost)
 
-    most = min(len(train) // 2, max(2, schema.features - 1))  # A part for every feature would be no summary.
+    def worth(rank: int) -> float:
+        return (cost(1) - cost(rank)) * math.sqrt(trials[rank].trust)
+
+    # A part for every feature would be no summary of the cells. Groups may outnumber the features.
+    most = min(survey.refitter.drawn // 2, MOST_GROUPS if for_groups else max(2, rows.shape[1] - 1))
+    if not for_groups and (summed := summed_parts(rows.double().numpy())):
+        most = min(most, summed + 1)
     for rank in (rank for rank in RANKS if rank <= most):
         attempt(rank)
-        if sum(tried > min(trials, key=cost) for tried in trials) >= _PATIENCE:
+        if sum(tried > best() for tried in trials) >= _PATIENCE and (rank >= _FEW_GROUPS or not for_groups):
             break
-    while (below := min(trials, key=cost) - 1) and below not in trials:  # The steps of RANKS may have passed the best.
-        attempt(below)
+    while beside := [rank for rank in (best() - 1, best() + 1) if 1 <= rank <= most and rank not in trials]:
+        attempt(beside[0])  # The steps of RANKS may have passed the best.
 
-    best = min(trials, key=cost)
-    chosen = max(sorted(rank for rank in trials if rank <= best), key=worth)
-    ordered, drawn = tuple(trials[rank] for rank in sorted(trials)), round(_DRAWN * len(train))
-    return RankChoice(chosen, ordered, best, price, _SEEDS, drawn, len(held_out), schema.features)
-
-
-def _reduced(schema: Schema, samples: Samples, seed: int) -> tuple[Schema, Samples]:
-    """Return a random subset that dozens of fits can afford: a wide table's fullest columns, or random pixels."""
-    count = min(_MOST_SAMPLES, _MOST_CELLS // min(schema.features, _MOST_FEATURES))
-    samples = at_most(samples, count, count * schema.features, seed)
-    if schema.features <= _MOST_FEATURES:
-        return schema, samples
-    order = torch.from_numpy(np.random.default_rng(seed).permutation(schema.features))
-    if not schema.is_image:
-        entries = sum((batch.abs() > 0).sum(dim=0) for batch in batches(samples))
-        order = order[torch.as_tensor(entries)[order].argsort(descending=True, stable=True)]
-    rows = torch.cat([batch.flatten(1)[:, order[:_MOST_FEATURES]] for batch in batches(samples)])
-    shape = (1, 1, _MOST_FEATURES) if schema.is_image else (_MOST_FEATURES,)
-    return Schema(shape, has_missing=schema.has_missing), Samples(rows.reshape(-1, *shape).numpy())
-
-
-def _run(schema: Schema, train: Samples, unseen: Tensor, rank: int, seed: int, scaling: str) -> tuple[float, Tensor]:
-    """Fit once, briefly. Return the squared error on `unseen` as a share of the mean sample's, and their codes.
-
-    The start follows from the data more than from the seed, so each seed also leaves out its own fifth of `train`.
-    """
-    train, _ = take(train, round(_DRAWN * len(train)), np.random.default_rng(seed), "The draw")
-    recipe = adjusted(
-        recommended_factorizer(schema, len(train), rank, seed), _EPOCHS, scaling, search_epochs=0, steps=50
+    has_structure = any(trial.supported for trial in trials.values())
+    chosen = best() if for_groups else max((rank for rank in sorted(trials) if rank <= best()), key=worth)
+    return RankChoice(
+        rank=chosen if has_structure else 1,
+        trials=tuple(trials[rank] for rank in sorted(trials)),
+        closest=best(),
+        price=None if for_groups else price,
+        seeds=len(survey.refits(1)),
+        trained=survey.refitter.drawn,
+        held_out=len(rows) - survey.refitter.drawn,
+        features=rows.shape[1],
+        has_structure=has_structure,
     )
-    model = train_recipe(recipe, schema, train)
-    rows, outputs, seen = model.rows(unseen), model(unseen), model.rows(train[:][0])
-    mean = seen.nanmean(dim=0).nan_to_num(float(seen.nanmean()))
-    error, variance = (float((rows - guess).square().nansum()) for guess in (model.decode(outputs), mean))
-    return error / (variance or 1.0), outputs["codes"]
 
 
-def agreement(first: Tensor, second: Tensor) -> float:
-    """Return the mean correlation between the columns of two sets of codes, paired up so as to make it largest.
+def try_rank(survey: Survey, rank: int) -> RankTrial:
+    """Judge the parts of the refit that agrees best with the others."""
+    refits = survey.refits(rank)
+    codes = [refit.codes for refit in refits]
+    stabilities = [stability(own, codes[:run] + codes[run + 1 :]) for run, own in enumerate(codes)]
+    typical = int(np.argmax(np.mean(stabilities, axis=1)))
+    parts = zip(stabilities[typical].tolist(), survey.support(codes[typical]).supported.tolist(), strict=True)
+    return RankTrial(rank, float(np.median([refit.error for refit in refits])), tuple(parts))
 
-    Two columns that are constant count as 1 if they are equal.
-    """
-    a, b = (torch.nn.functional.normalize(codes.double() - codes.double().mean(0), dim=0) for codes in (first, second))
-    equal = torch.cdist(first.T.double(), second.T.double(), p=1) == 0
-    correlations = torch.where(equal, 1.0, a.T @ b).clamp(0, 1).numpy()
-    return float(correlations[linear_sum_assignment(correlations, maximize=True)].mean())
+
+def _score(trial: RankTrial) -> float:
+    return sum(own - STABLE if supported else min(own - STABLE, 0) - _UNSUPPORTED for own, supported in trial.parts)

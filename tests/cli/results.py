@@ -3,11 +3,13 @@
 import csv
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 from sklearn.datasets import load_digits
 
 from qnbmf.cli import main
 from qnbmf.datamodules import PlantedDataModule
+from tests.structure.tables import grouped_counts
 
 SCRIPT = "</script><script>document.title='ran'</script>"
 NAMES = [SCRIPT, "=SUM(A1)", "Milk", "Tea", "Rice", "Soap", "Eggs", "Salt"]
@@ -30,6 +32,15 @@ def write_table(path, gaps=False, labelled=False):
     return path
 
 
+def write_groups(path):
+    counts, groups = grouped_counts()
+    table = pd.DataFrame(counts.astype(int)).add_prefix("gene ")
+    table.assign(tissue=np.array([SCRIPT, "=skin", "bone"])[groups.argmax(axis=1)], day=table.index % 50).to_csv(
+        path, index=False
+    )
+    return path
+
+
 def write_images(folder, count=48):
     digits = load_digits(n_class=3)
     for number, (image, label) in enumerate(zip(digits.images[:count], digits.target, strict=False)):
@@ -41,6 +52,7 @@ def write_images(folder, count=48):
 _RUNS = {
     "table": ("factorize", lambda folder: write_table(folder / "sales.csv"), ""),
     "gaps": ("factorize", lambda folder: write_table(folder / "sales.csv", gaps=True), "--rank 2 --epochs 4"),
+    "groups": ("factorize", lambda folder: write_groups(folder / "cells.csv"), "--rank 3 --ignore tissue day"),
     "labelled": ("classify", lambda folder: write_table(folder / "sales.csv", labelled=True), "--label kind --rank 3"),
     "images": ("factorize", lambda folder: write_images(folder / "scans"), "--rank 5 --epochs 3"),
     "patches": ("classify", lambda folder: write_images(folder / "scans"), "--rank 12 --epochs 2"),

@@ -24,7 +24,7 @@ def snapshot(folder):
 
 def test_codes_times_parts_give_the_table_in_its_own_units(tmp_path_factory):
     _, out = result("table", tmp_path_factory)
-    assert set(snapshot(out)) == {"codes.csv", "parts.csv", "report.html", "model.ckpt", "config.yaml"}
+    assert set(snapshot(out)) == {"codes.csv", "parts.csv", "trust.csv", "report.html", "model.ckpt", "config.yaml"}
     assert read(out / "codes.csv")[0] == ["id", "part_0", "part_1"]
     assert numbers(out / "codes.csv") @ numbers(out / "parts.csv") == pytest.approx(100 * PLANTED.data, abs=5)
 
@@ -42,7 +42,7 @@ def test_missing_cells_are_guessed(tmp_path_factory):
     assert np.abs([float(line[2]) for line in lines] - 100 * PLANTED.data[GAPS]).mean() < 3
 
 
-@pytest.mark.parametrize("kind", ["gaps", "labelled", "patches"])
+@pytest.mark.parametrize("kind", ["gaps", "groups", "labelled", "patches"])
 def test_predict_and_the_config_repeat_the_result(kind, tmp_path_factory):
     source, out = result(kind, tmp_path_factory)
     main(["predict", str(source), "--ckpt_path", str(out), "--out", "new"])

@@ -77,16 +77,20 @@ def test_the_score_is_minus_the_mean_squared_error():
 
 def test_a_negative_cell_is_named_and_the_failed_fit_leaves_no_model():
     frame = pd.DataFrame({"Milk": [1.0, 2.0, 3.0], "Tea": [1.0, -4.0, 0.0]})
-    fitted = factorizer(2).fit(frame.abs()[["Tea"]])
+    fitted = factorizer(2, scaling="max").fit(frame.abs()[["Tea"]])
     with pytest.raises(ValueError, match='row 1, column "Tea" is -4'):
         fitted.fit(frame)
     with pytest.raises(NotFittedError):
         fitted.transform(frame.abs())
-    shifted = factorizer(3, scaling="minmax").fit(frame)
-    assert shifted.inverse_transform(shifted.transform(frame)) == pytest.approx(frame.to_numpy(), abs=0.2)
+    for scaling in ("minmax", "auto"):
+        signed = factorizer(3, scaling=scaling).fit(frame)
+        assert signed.inverse_transform(signed.transform(frame)) == pytest.approx(frame.to_numpy(), abs=0.2)
 
 
-@pytest.mark.parametrize("settings", [{"n_components": 0}, {"n_components": 2.5}, {"max_iter": 0}, {"scaling": "?"}])
+@pytest.mark.parametrize(
+    "settings",
+    [{"n_components": 0}, {"n_components": 2.5}, {"max_iter": 0}, {"scaling": "?"}, {"kind": "?"}, {"n_init": 0}],
+)
 def test_a_bad_setting_is_named(settings):
     with pytest.raises(ValueError, match=next(iter(settings))):
         BinaryFactorizer(**settings).fit(PLANTED.data)

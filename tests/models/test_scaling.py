@@ -52,7 +52,7 @@ def test_scaling_can_be_undone_and_depends_on_neither_unit_nor_batches(scaling, 
         clamped(rows, scaler.limits),
         equal_nan=True,
         rtol=1e-4,
-        atol=1e-3 if scaling == "standard" else 1e-6,
+        atol=1e-3 if scaling in {"standard", "centred"} else 1e-6,
     )
     torch.testing.assert_close(fitted(scaling, 256 * rows)(256 * rows), scaled, equal_nan=True, rtol=0, atol=0)
     torch.testing.assert_close(fitted(scaling, rows, batch)(rows), scaled, equal_nan=True)

@@ -132,7 +132,8 @@ def test_a_time_limit_leaves_a_model_that_answers_and_resumes(case):
 
 @pytest.mark.filterwarnings("ignore:val_check_interval")
 def test_validation_intervals_and_early_stopping(case):
-    metric = {"QuantumKMeans": "val/inertia", "NBMF": "val/rmse", "NMF": "val/rmse"}.get(case.name, "val/cross_entropy")
+    metrics = {"QuantumKMeans": "val/inertia", "NBMF": "val/rmse", "NMF": "val/rmse", "GroupNBMF": "val/rmse"}
+    metric = metrics.get(case.name, "val/cross_entropy")
     never_better = EarlyStopping(metric, min_delta=1e9, patience=case.steps)
     best = ModelCheckpoint(monitor=metric)
     settings = {"val_check_interval": 0.25, "callbacks": [never_better, best], "enable_checkpointing": True}
@@ -202,6 +203,8 @@ def test_every_pass_sees_the_batch_transfer_hooks(case):
 def test_a_resume_takes_a_changed_optimizer(case):
     if case.name in {"NMF", "NMFClassifier", "QuantumKMeans"}:
         pytest.skip("It has no optimizer to choose.")
+    if case.name == "GroupNBMF":
+        pytest.skip("Its own optimizer has no learning rate.")
     case.fit(callbacks=[last := LastCheckpoint()], enable_checkpointing=True)
     own = checkpoints.saved_optimizer(checkpoints.read(last.path))
     for frozen in (functools.partial(own, lr=0.0), functools.partial(torch.optim.SGD, lr=0.0)):

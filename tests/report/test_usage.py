@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from qnbmf.models import NBMF
 from qnbmf.report import parts
 from qnbmf.report.page import amount, percent
+from qnbmf.report.titles import titles
 from qnbmf.report.usage import Usage
 from qnbmf.schema import Schema
 
@@ -55,7 +56,7 @@ def test_a_card_names_the_features_that_its_part_adds():
     basis, codes = np.array([[0, 5, 0, 9], [3, 0, 0, 0]]), np.array([[1, 0], [1, 1], [0, 1], [1, 0]])
     usage = usage_of(codes @ basis, codes, basis)
     card = parts.cards(usage)[0]
-    assert (card.size, parts.title(usage, 0, "Feature")) == (3, "d, b")
+    assert (card.size, titles(usage, "Feature")[0]) == (3, "d, b")
     assert [(line.name, line.adds, line.inside, line.outside) for line in card.features] == [
         ("d", 9, 9, 0),
         ("b", 5, 5, 0),

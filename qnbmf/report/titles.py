@@ -1,0 +1,59 @@
+"""The title of a part of a table: its strongest features."""
+
+from collections.abc import Iterable
+
+import torch
+from torch import Tensor
+
+from qnbmf.report.parts import FEATURES, Feature, features, is_directed
+from qnbmf.report.usage import Usage
+
+_NAMED = 3
+_STRONG = 0.35  # Of a part's largest weight.
+_CHUNK = 1024
+
+
+def titles(usage: Usage, kind: str, batches: Iterable[Tensor] = ()) -> list[str]:
+    """Name each part. Bare numbers get the name of their `kind` in front.
+
+    Features that a title names together meet in the rows of `batches` at least as often as chance would have it.
+    """
+    strong = [
+        [feature for feature in features(usage, part)[0] if _is_telling(feature)]
+        for part in range(len(usage.model.parts))
+    ]
+    columns = torch.tensor([[feature.index for feature in own] + [0] * (FEATURES - len(own)) for own in strong])
+    arrows, avoid = is_directed(usage), _avoid_each_other(columns, batches)
+    return [_title(_compatible(own, own_avoid), arrows, kind) for own, own_avoid in zip(strong, avoid, strict=True)]
+
+
+def _is_telling(feature: Feature) -> bool:
+    """Whether a feature is strong. That a category is rare in a part says less than which one is common."""
+    return feature.weight >= _STRONG or (feature.weight <= -_STRONG and not (feature.is_binary and "=" in feature.name))
+
+
+def _avoid_each_other(columns: Tensor, batches: Iterable[Tensor]) -> Tensor:
+    """Return, for each line of `columns`, which pairs of them are nonzero in one row less often than by chance."""
+    both, first, known = torch.zeros(3, *columns.shape, columns.shape[1], dtype=torch.float64)
+    for batch in batches:
+        for chunk in batch.index_select(1, columns.flatten()).to_dense().split(_CHUNK):
+            values = chunk.unflatten(1, columns.shape).transpose(0, 1)
+            present, is_known = (values.abs() > 0).double(), (~values.isnan()).double()
+            both += present.mT @ present
+            first += present.mT @ is_known
+            known += is_known.mT @ is_known
+    return both * known < first * first.mT
+
+
+def _compatible(strong: list[Feature], avoid: Tensor) -> list[Feature]:
+    kept: list[int] = []
+    for index, feature in enumerate(strong):
+        if feature.weight < 0 or not any(avoid[index, other] for other in kept if strong[other].weight > 0):
+            kept.append(index)
+    return [strong[index] for index in kept]
+
+
+def _title(strong: list[Feature], arrows: bool, kind: str) -> str:
+    names = [feature.name + ((" ↑" if feature.weight > 0 else " ↓") if arrows else "") for feature in strong[:_NAMED]]
+    prefix = f"{kind} " if strong and all(feature.name.isdigit() for feature in strong) else ""
+    return prefix + ", ".join(names + (["…"] if len(strong) > _NAMED else []))
