@@ -61,7 +61,7 @@ class _Cli(LightningCLI):
                 subclass_mode_data=True,
                 seed_everything_default=0,
                 parser_class=_Parser,
-                parser_kwargs={"prog": f"qnbmf {command}"},
+                parser_kwargs={"prog": f"qnbmf {command}", "description": f"{_ACTIVITIES[command]} with a config."},
                 args=arguments,
                 run=False,
                 auto_configure_optimizers=False,

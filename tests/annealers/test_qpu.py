@@ -230,3 +230,16 @@ def test_a_connected_annealer_pickles_without_its_token(leap):
     annealer(awkward_batch("plain"))
     assert TOKEN.encode() not in pickle.dumps(annealer)
     assert pickle.loads(pickle.dumps(annealer)) == annealer
+
+
+def test_mocks_with_other_stand_ins_share_no_cached_answers():
+    from dwave.samplers import SimulatedAnnealingSampler
+    from dwave.system.testing import MockDWaveSampler
+
+    def cached(sweeps):
+        settings = {"substitute_sampler": SimulatedAnnealingSampler(), "substitute_kwargs": {"num_sweeps": sweeps}}
+        return DWaveAnnealer(MockDWaveSampler(**settings), reads=2)(QuboBatch([[1, 0], [0, 1]], [[1, 0]])).totals[
+            "cached"
+        ]
+
+    assert [cached(sweeps) for sweeps in (5, 6, 5)] == [0, 0, 1]

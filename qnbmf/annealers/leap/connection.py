@@ -81,6 +81,8 @@ def identity(sampler: Any) -> Any:
     """Return what tells this sampler's answers from another's: its classes, solvers and endpoints."""
     solvers = [str(getattr(getattr(layer, "solver", None), "identity", "")) for layer in layers(sampler)]
     classes = [f"{type(layer).__module__}.{type(layer).__qualname__}" for layer in layers(sampler)]
+    # What stands in for a mock's QPU is among the layers, and its settings shape the answers too.
+    solvers += [repr(own) for layer in layers(sampler) if (own := getattr(layer, "substitute_kwargs", None))]
     return classes, solvers, [layer.client.config.endpoint for layer in connected(sampler)]
 
 
