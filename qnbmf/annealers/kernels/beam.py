@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from qnbmf.annealers.kernels.blocks import add, entry
+from qnbmf.annealers.kernels.blocks import entry
 from qnbmf.annealers.kernels.exact import BOUND, LEVEL_BITS, keep
 from qnbmf.annealers.kernels.lanes import LANES, device, load, put, scratch, store
 
@@ -86,11 +86,14 @@ def descend(matrix: Any, lane: int, bound: float, width: int, persist: bool, roo
         for t in range(flipped):
             parent, slot = load(flip_slots, t), load(free, first_free + min(t, reused))
             slot = slot if t < reused else used + t - reused
-            add(misses, slot, misses, parent, -1.0, column, 0, level)
             put(history, events + t, load(last_flips, parent) << LEVEL_BITS | level)
             put(last_flips, slot, events + t)
             put(slots, kept + t, slot)
             put(costs, kept + t, load(flip_costs, t))
+        for block in range((level + 7) >> 3 if flipped else 0):  # The long loop is inside, where branches are foreseen.
+            step = load(column, (0, block))
+            for t in range(flipped):
+                store(misses, (load(slots, kept + t), block), load(misses, (load(flip_slots, t), block)) - step)
         count, used, events, first_free = kept + flipped, used + flipped - reused, events + flipped, first_free + reused
     return count, whole
 
