@@ -67,12 +67,12 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         self.max_iter, self.scaling, self.annealer = max_iter, scaling, annealer
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Learn the parts of `X`, shape (samples, features)."""
+        """Learn the parts of `X`, shape (samples, features). `y` is ignored."""
         return self._fit(X, self.kind)
 
     @quiet(compiling=False)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
-        """Learn from one more batch of samples. Earlier batches fade, but are not forgotten.
+        """Learn from one more batch `X`. Earlier batches fade, but are not forgotten. `y` is ignored.
 
         The first call is a `fit`, by default of the kind "plain". It settles the scaling and the verdicts on the parts,
         so its batch should be a fair sample.
@@ -157,7 +157,7 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     @quiet(compiling=False)
     def score(self, X: Any, y: Any = None) -> float:
-        """Return minus the mean squared error with which the known cells of `X` are rebuilt."""
+        """Return minus the mean squared error of the known cells of `X`, as reconstructed. `y` is ignored."""
         total = known = 0.0
         for batch in batches(Samples(self._validated(X, reset=False))):
             total += float((batch - self.model_.reconstruct(batch)).double().square().nansum())
