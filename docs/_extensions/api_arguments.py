@@ -107,6 +107,8 @@ def complete_docstring(app: Sphinx, what: str, name: str, thing: Any, options: A
     if what in {"class", "function", "method"} and (missing := undocumented(thing)):
         logger.warning("%s does not document its arguments: %s", name, ", ".join(missing))
     text = "\n".join(lines)
+    if what == "property":
+        text = f": {text}"  # Napoleon takes what stands before the first colon for a type.
     if what == "class":
         prose, heading, attributes = ARGS_SECTION.sub("", text).partition("\nAttributes:\n")
         text = f"{prose}\n\n{args_section(thing)}{heading}{attributes}\n"
