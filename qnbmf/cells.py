@@ -70,9 +70,9 @@ def lengths(rows: Tensor) -> Tensor:
 
 
 def selected(rows: Tensor, selection: slice | Tensor) -> Tensor:
-    """Return `rows[selection]`. Sparse rows take a slice, or indices."""
+    """Return `rows[selection]`. The selection is a slice, or indices."""
     if not rows.is_sparse:
-        return rows[selection]
+        return rows[selection] if isinstance(selection, slice) else rows.index_select(0, selection.to(rows.device))
     if isinstance(selection, slice):
         if len(indices := range(len(rows))[selection]) == len(rows):
             return rows

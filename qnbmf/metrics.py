@@ -14,10 +14,12 @@ from qnbmf.qubo import Solution
 
 def class_scores(labels: Any, predicted: Any) -> dict[str, float]:
     """Return the accuracy, and the balanced accuracy: the mean recall of the classes that occur in `labels`."""
-    from sklearn.metrics import accuracy_score, recall_score  # It takes a second to import.
-
-    recall = recall_score(labels, predicted, labels=np.unique(labels), average="macro")
-    return {"accuracy": float(accuracy_score(labels, predicted)), "balanced_accuracy": float(recall)}
+    classes, is_right = (
+        np.unique(np.asarray(labels), return_inverse=True)[1],
+        np.equal(*map(np.asarray, (labels, predicted))),
+    )
+    recalls = np.bincount(classes, is_right) / np.bincount(classes)  # scikit-learn takes a second to import.
+    return {"accuracy": float(is_right.mean()), "balanced_accuracy": float(recalls.mean())}
 
 
 def cluster_scores(labels: Any, clusters: Any) -> dict[str, float]:

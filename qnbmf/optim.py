@@ -3,11 +3,13 @@
 For signed parts the W step lowers the bound of 0, through the key "lower" of the parameter group.
 """
 
+import inspect
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
@@ -25,7 +27,11 @@ def bounds(group: dict[str, Any]) -> tuple[float, float]:
     return group.get("lower", 0.0), math.inf if upper is None else upper
 
 
-class ClampedRMSprop(Optimizer):
+class _Optimizer(Optimizer):
+    add_param_group = inspect.unwrap(Optimizer.add_param_group)  # Its wrapper imports torch's compiler, for seconds.
+
+
+class ClampedRMSprop(_Optimizer):
     """Projected RMSProp: s ← βs + (1 − β)d², then x ← clamp(x − ηd/√(s + ε), 0, upper), for the gradient d.
 
     ε is inside the root, where `torch.optim.RMSprop` has it outside.
@@ -63,7 +69,7 @@ class ClampedRMSprop(Optimizer):
         return loss
 
 
-class ProjectedGradient(Optimizer):
+class ProjectedGradient(_Optimizer):
     """Projected gradient with a backtracking line search (Lin 2007). The loss never rises.
 
     A step x′ = clamp(x − td, 0, upper) is taken once f(x′) − f(x) ≤ σ⟨d, x′ − x⟩. Each search starts from the last
@@ -154,7 +160,7 @@ class BasisProblem(ABC):
         """Set `basis.grad`, and return the value."""
 
 
-class BasisSolver(Optimizer, ABC):
+class BasisSolver(_Optimizer, ABC):
     """A W step that uses the whole least-squares problem, and not only its gradient. A subclass implements `update`.
 
     Args:
@@ -184,24 +190,27 @@ class CoordinateDescent(BasisSolver):
 
     It needs no learning rate, and so no particular scale. A penalty enters through its gradient before the step, which
     is then shortened until the loss does not rise.
+
+    Args:
+        params: The basis.
+        upper: The largest value allowed, if any.
+        sweeps: The passes over all parts in one step. They cost less than as many steps.
     """
 
+    def __init__(self, params: ParamsT, upper: float | None = None, sweeps: int = 1) -> None:
+        check_at_least(1, sweeps=sweeps)
+        super().__init__(params, upper)
+        self.defaults["sweeps"] = sweeps
+
     def update(self, problem: BasisProblem) -> Tensor:
-        hessian = problem.hessian
-        blocks, columns, rank, _ = hessian.shape
-        basis = problem.basis.detach().double().unflatten(0, (blocks, rank))
-        gradient, moves = problem.gradient().view_as(basis), torch.zeros_like(basis)
-        weights, ridge = problem.column_weights, problem.ridge
-        curvatures = hessian.diagonal(dim1=2, dim2=3).mT * weights + ridge
-        rates = torch.where(curvatures > 1e-9 * curvatures.amax(dim=1, keepdim=True), 1 / curvatures, 0)
-        for part in range(rank):
-            row = hessian[:, :, part]
-            coupling = (row @ moves)[:, 0] if columns == 1 else (row.mT * moves).sum(dim=1)
-            best = basis[:, part] - (gradient[:, part] + weights * coupling) * rates[:, part]
-            moves[:, part] = best.clamp_(*problem.bounds) - basis[:, part]
-        if problem.has_penalty:
-            return _backtracked(problem, moves.flatten(0, 1))
-        return (basis + moves).flatten(0, 1)
+        from qnbmf.annealers.kernels.sweeps import swept  # numba takes half a second to import.
+
+        tensors = problem.basis.detach(), problem.gradient(), problem.hessian, problem.column_weights, problem.ridge
+        basis, gradient, hessians, weights, ridges = (values.cpu().numpy() for values in tensors)
+        blocks = zip(np.split(basis, len(hessians)), np.split(gradient, len(hessians)), hessians, strict=True)
+        parts = [swept(*block, weights, ridges, problem.bounds, self.defaults["sweeps"]) for block in blocks]
+        better = torch.from_numpy(np.concatenate(parts)).to(problem.basis.device)
+        return _backtracked(problem, better - problem.basis) if problem.has_penalty else better
 
 
 def _backtracked(problem: BasisProblem, move: Tensor) -> Tensor:

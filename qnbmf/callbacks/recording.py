@@ -8,6 +8,7 @@ from lightning.pytorch import Callback, Trainer
 from torch import Tensor
 
 from qnbmf.integration.batches import unpack
+from qnbmf.models import NBMF
 from qnbmf.report.findings import Replay
 from qnbmf.report.usage import Usage
 
@@ -19,22 +20,31 @@ class ReplayRecorder(Callback):
     """Keeps a factorization's parts as they change, in `replay`. Early epochs change most, and get the most frames."""
 
     def __init__(self) -> None:
-        self.replay = Replay()
+        self.replay, self._epochs = Replay(), 1
+
+    def on_train_start(self, trainer: Trainer, model: Any) -> None:
+        if isinstance(model, NBMF):
+            self.replay.subset_steps = model.settings.search.subset_steps
+            model.watch_subsets = lambda step, error: self._record(model, step, error)
+        self._epochs = self.replay.subset_steps + max(1, trainer.max_epochs or 0)
 
     def on_train_epoch_start(self, trainer: Trainer, model: Any) -> None:
-        frames = min(_MOST_FRAMES, max(2, _MOST_CELLS // model.parts.numel()))
-        epochs = max(1, trainer.max_epochs or 0)
-        due = epochs < frames or trainer.current_epoch in (np.linspace(0, 1, frames) ** 2 * epochs).round()
-        self._record(trainer, model, due)
+        model.watch_subsets = None
+        self._record(model, self._done(trainer), trainer.callback_metrics.get("train/relative_error"))
 
     def on_train_end(self, trainer: Trainer, model: Any) -> None:
-        self._record(trainer, model, True)
+        self._epochs = self._done(trainer)
+        self._record(model, self._epochs, trainer.callback_metrics.get("train/relative_error"))
 
-    def _record(self, trainer: Trainer, model: Any, with_parts: bool) -> None:
-        if (error := trainer.callback_metrics.get("train/relative_error")) is not None:
-            self.replay.errors[trainer.current_epoch] = float(error)
-        if with_parts:
-            self.replay.parts[trainer.current_epoch] = model.parts.cpu().clone()
+    def _done(self, trainer: Trainer) -> int:
+        return self.replay.subset_steps + trainer.current_epoch
+
+    def _record(self, model: Any, epoch: int, error: Any) -> None:
+        if error is not None:
+            self.replay.errors[epoch] = float(error)
+        frames = min(_MOST_FRAMES, max(2, _MOST_CELLS // model.parts.numel()))
+        if self._epochs < frames or epoch in (np.linspace(0, 1, frames) ** 2 * self._epochs).round():
+            self.replay.parts[epoch] = model.parts.cpu().clone()
 
 
 class UsageRecorder(Callback):

@@ -81,10 +81,11 @@ def h_step(state: State, settings: Settings, batch: Batch, annealer: Solver) -> 
             keep=previous[1][chosen] if previous is not None and settings.keep_better else None,
             noise=None if draws is None else coding.correlated_noise(draws[own], ahead[block], settings.objective),
             indices=indices[chosen],
+            rounded=batch.rounded,
         )
         result.codes[own], result.errors[chosen] = found.codes, found.errors
         result.solutions.extend(found.solutions)
-        statistics.add(rows, found.codes, block)
+        statistics.add(rows, found.codes, block, batch.rounded)
         if settings.reseed:
             epoch.worst[block].add(torch.from_numpy(found.errors).float().to(device), rows, found.codes)
     epoch.rows += len(batch)

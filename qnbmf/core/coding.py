@@ -12,7 +12,7 @@ from torch import Tensor
 from qnbmf import cells
 from qnbmf.annealers import Annealer
 from qnbmf.core.objective import Objective, stacked
-from qnbmf.core.products import correlate
+from qnbmf.core.products import Rounded, correlate
 from qnbmf.core.statistics import has_missing, outer
 from qnbmf.qubo import Codes, Flags, Floats, QuboBatch, Solution
 
@@ -43,10 +43,10 @@ def chunk_sizes(samples: int, rank: int, missing: bool) -> list[int]:
 
 
 def quadratic_forms(
-    rows: Tensor, basis: Tensor, offset: Tensor | None, objective: Objective
+    rows: Tensor, basis: Tensor, offset: Tensor | None, objective: Objective, rounded: Rounded | None = None
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Yield chunks of `rows` as their span, and the float64 G, b and c for which hᵀGh − 2bᵀh + c is a row's loss."""
-    (factors,), rank, missing = stacked(basis.detach(), offset), len(basis), has_missing(rows)
+    (factors,), rank, missing = stacked(basis.detach(), offset), len(basis), not rounded and has_missing(rows)
     roots = None if objective.column_weights is None else objective.weights(basis).sqrt()
     factors = factors if roots is None else factors * roots
     products = outer(factors.T) if missing else factors @ factors.T
@@ -54,12 +54,13 @@ def quadratic_forms(
     for count in chunk_sizes(rows.shape[0], rank, missing):
         span, done = slice(done, done + count), done + count
         chunk = cells.selected(rows, span)
-        if has_missing(chunk):
+        if missing and has_missing(chunk):
             gram = ((~chunk.isnan()).double() @ products).unflatten(1, (len(factors), len(factors)))
             chunk = chunk.nan_to_num()
         else:
             gram = factors @ factors.T if missing else products
-        correlation, squares = correlate(chunk if roots is None else cells.multiplied(chunk.double(), roots), factors)
+        weighted = chunk if roots is None else cells.multiplied(chunk.double(), roots)
+        correlation, squares = correlate(weighted, factors, rounded)
         if offset is not None:  # Its bit is always 1.
             squares = squares - 2 * correlation[:, rank] + gram[..., rank, rank]
             correlation, gram = correlation[:, :rank] - gram[..., rank, :rank], gram[..., :rank, :rank]
@@ -81,6 +82,7 @@ def solve(
     keep: Flags | None = None,
     noise: Tensor | None = None,
     indices: NDArray[np.int64] | None = None,
+    rounded: Rounded | None = None,
 ) -> Coding:
     """Find the codes of `rows`, shape (samples, features). Every call of an annealer is made here.
 
@@ -95,11 +97,12 @@ def solve(
         keep: Whether each row keeps its `start` if the annealer's code is worse.
         noise: Is added to the correlations that the annealer sees, shape (samples, rank).
         indices: The index of the sample behind each row, for records.
+        rounded: As in `Batch`.
     """
     codes, errors, solutions = np.empty((rows.shape[0], len(basis)), np.uint8), np.empty(rows.shape[0]), []
     is_trusted = isinstance(annealer, Annealer)
     may_be_worse = keep is not None and not (isinstance(annealer, Annealer) and annealer.never_worse)
-    for span, gram, correlation, squares in quadratic_forms(rows, basis, offset, objective):
+    for span, gram, correlation, squares in quadratic_forms(rows, basis, offset, objective, rounded):
         correlation = correlation if noise is None else correlation + noise[span]
         # Rounding removes the last bits, which vary with the batch and the threads, and would break ties anew.
         terms = (term.to(basis.dtype) for term in (gram, correlation, squares))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from qnbmf import cells
 from qnbmf.annealers import AutoAnnealer
-from qnbmf.core import alternation, coding, starts
+from qnbmf.core import alternation, coding, starts, subsets
 from qnbmf.core.coding import Solver
 from qnbmf.core.objective import Objective
 from qnbmf.core.state import Batch, Settings, State, check_rank
@@ -104,7 +104,7 @@ def factorize(
 
     state = State.zeros(settings, rank, schema.features, like=scaler.divisor)
     if initial_codes is None:
-        starts.initialize(state, settings, batches)
+        subsets.initialize(state, settings, batches)
     else:
         _start_from(torch.as_tensor(initial_codes), state, settings, batches)
     losses: list[float] = []

@@ -1,12 +1,43 @@
-"""The two products with a batch that an epoch needs, in float64. After the H step, they are most of its cost."""
+"""The two products with a batch that an epoch needs, to float64's precision. They are much of its cost."""
+
+import math
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
-from qnbmf import cells
+from qnbmf import cells, distributed
 
 _PIECE_CELLS = 2**18  # Dense rows are converted in pieces that stay in the CPU's cache.
 _WORTH_COMPILING = 2**19  # Cells.
+MOST_ROUNDED_ROWS = _LONGEST = 2**12  # The square of this is the end of the whole numbers that float32 holds.
+
+
+@dataclass(frozen=True, eq=False)
+class Rounded:
+    """The sums of squares of the `rows` and of the `columns` of a batch that `rounded` has put on a grid."""
+
+    rows: Tensor
+    columns: Tensor
+
+
+def rounded(rows: Tensor) -> Rounded:
+    """Round at most `MOST_ROUNDED_ROWS` dense `rows` in place, to one grid on which none is over 4,096 steps long.
+
+    Every partial sum of a product with binary codes, or with parts that are rounded alike, is then a whole number of
+    steps up to 2²⁴. So float32, which is twice as fast, gives it exactly, in any order and on any number of threads.
+    """
+    longest = cells.lengths(rows).max() if len(rows) else rows.new_zeros(())
+    step = _grid_step(distributed.all_max(longest), rows.shape[1]).to(rows)
+    squares = rows.div_(step).round_().square()
+    rows.mul_(step)
+    area = step.double().square()
+    return Rounded(squares.sum(dim=1) * area[None], squares.sum(dim=0, dtype=torch.float64) * area)
+
+
+def _grid_step(lengths: Tensor, width: int) -> Tensor:
+    room = _LONGEST - 1 - math.sqrt(width) / 2  # Rounding can lengthen a vector.
+    return (lengths.double().clamp_min(1e-30) / room).log2().ceil().exp2()
 
 
 def _is_mostly_zero(rows: Tensor) -> bool:
@@ -18,9 +49,12 @@ def _piece(rows: Tensor) -> int:
     return max(64, _PIECE_CELLS // rows.shape[1] if rows.is_cpu else len(rows))
 
 
-def correlate(rows: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
+def correlate(rows: Tensor, basis: Tensor, rounded: Rounded | None = None) -> tuple[Tensor, Tensor]:
     """Return rows @ basisᵀ, shape (samples, rank), and each row's sum of squares."""
     basis = basis.detach().double()
+    if rounded:
+        steps = _grid_step(cells.lengths(basis), basis.shape[1])[:, None]
+        return (rows @ (basis / steps).round_().to(rows).T).double() * steps.T, rounded.rows
     if rows.is_sparse:
         return (rows := rows.double()) @ basis.T.contiguous(), cells.lengths(rows).square()
     if _is_mostly_zero(rows):
@@ -33,9 +67,12 @@ def correlate(rows: Tensor, basis: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([products for products, _ in results]), torch.cat([squares for _, squares in results])
 
 
-def add_sums(cross: Tensor, squares: Tensor, rows: Tensor, codes: Tensor) -> None:
+def add_sums(cross: Tensor, squares: Tensor, rows: Tensor, codes: Tensor, rounded: Rounded | None = None) -> None:
     """Add codesᵀ @ rows to `cross`, and each column's sum of squares to `squares`. `codes` are float64."""
-    if rows.is_sparse:
+    if rounded:
+        cross += codes.to(rows).T @ rows
+        squares += rounded.columns
+    elif rows.is_sparse:
         cross += ((rows := rows.double()).T @ codes).T
         squares += cells.sums(cells.changed(rows, torch.square), dim=0)
     elif _is_mostly_zero(rows):

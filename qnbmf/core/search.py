@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from qnbmf.errors import check_at_least
+from qnbmf.errors import InputError, check_at_least
 
 
 @dataclass(frozen=True)
@@ -14,17 +14,23 @@ class Search:
 
     Within a round, the rows get Gaussian noise that fades to nothing, and the codes are solved against a basis that
     lies further along the last W step. The W step always sees the true rows. The last epoch of the last round goes
-    on from the best basis that any round ended with. `NBMF` describes the arguments.
+    on from the best basis that any round ended with. With `subset_steps`, the rounds are part of the start, and their
+    epochs take subsets of the rows. `NBMF` describes the arguments.
     """
 
     epochs: int = 0
     noise: float = 2.5
     momentum: float = 0.6
     restarts: int = 0
+    subset_steps: int = 0
 
     def __post_init__(self) -> None:
         check_at_least(0, search_epochs=self.epochs, noise=self.noise, momentum=self.momentum, restarts=self.restarts)
-        check_at_least(2 if self.restarts else 0, **{"With restarts, search_epochs": self.epochs})
+        check_at_least(0, subset_steps=self.subset_steps)
+        if self.epochs and self.subset_steps:
+            raise InputError("The noise of search_epochs would undo what subset_steps found. Give only one of them.")
+        if self.restarts and not self.subset_steps:
+            check_at_least(2, **{"With restarts, search_epochs": self.epochs})
 
     @property
     def length(self) -> int:

@@ -23,7 +23,7 @@ _SUBSET_CELLS = 2**25
 @torch.no_grad()
 def initialize(state: State, settings: Settings, batches: Iterable[Batch], *, restart: bool = False) -> None:
     """Set the basis and the offset as `settings.start` says, from one pass over the training rows."""
-    state.codes, state.statistics, batches = None, None, _not_empty(batches)
+    state.codes, state.statistics, batches = None, None, not_empty(batches)
     if settings.start == "random":
         _from_random_codes(state, settings, batches, (settings.seed, state.epoch) if restart else (settings.seed,))
         return
@@ -69,7 +69,8 @@ def _improve(state: State, settings: Settings, statistics: Statistics) -> None:
         state.offset.copy_(offset)
 
 
-def _not_empty(batches: Iterable[Batch]) -> Iterator[Batch]:
+def not_empty(batches: Iterable[Batch]) -> Iterator[Batch]:
+    """Yield the `batches`, and refuse them at the end if no process had a row."""
     count = 0
     for batch in batches:
         count += len(batch)

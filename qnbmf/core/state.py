@@ -14,6 +14,7 @@ from torch.optim import Optimizer
 
 from qnbmf import distributed
 from qnbmf.core.objective import Objective
+from qnbmf.core.products import Rounded
 from qnbmf.core.search import Search, SearchMemory
 from qnbmf.core.statistics import Statistics
 from qnbmf.core.topk import TopK
@@ -69,7 +70,8 @@ class Settings:
     def of(cls, **options: Any) -> Self:
         """Return the settings for `options` that are named as the arguments of `NBMF` are."""
         of_objective = {entry.name: entry.name for entry in dataclasses.fields(Objective)}
-        of_search = {"search_epochs": "epochs", "noise": "noise", "momentum": "momentum", "restarts": "restarts"}
+        of_search = {name: name for name in ("noise", "momentum", "restarts", "subset_steps")}
+        of_search["search_epochs"] = "epochs"
         objective, search = (
             {name: options.pop(option) for option, name in names.items() if option in options}
             for names in (of_objective, of_search)
@@ -86,12 +88,14 @@ class Batch:
         first: The index of the first row among those of all processes.
         blocks: The block of the basis that factorizes each row, or −1 to leave the row out. By default, the first.
         sources: The index of the sample that each row comes from, if the rows are not the samples themselves.
+        rounded: If the rows have been rounded for quick products, what that returned. They are then of one block.
     """
 
     rows: Tensor
     first: int = 0
     blocks: Tensor | None = None
     sources: Tensor | None = None
+    rounded: Rounded | None = None
 
     def __len__(self) -> int:
         return self.rows.shape[0]

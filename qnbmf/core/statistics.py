@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from qnbmf import distributed
-from qnbmf.core.products import add_sums
+from qnbmf.core.products import Rounded, add_sums
 from qnbmf.errors import InputError
 
 _MAX_GAP_BYTES = 4e9
@@ -52,19 +52,19 @@ class Statistics:
         """The number of samples that use each part, shape (blocks, rank)."""
         return self.gram.diagonal(dim1=1, dim2=2)[:, : self.rank]
 
-    def add(self, rows: Tensor, codes: Tensor, block: int = 0) -> None:
+    def add(self, rows: Tensor, codes: Tensor, block: int = 0, rounded: Rounded | None = None) -> None:
         """Add rows of one block, with their codes."""
         codes = torch.nn.functional.pad(codes.double(), (0, self.gram.shape[1] - self.rank), value=1)
         self.count += len(rows)
         self.known += len(rows)
-        if has_missing(rows):
+        if not rounded and has_missing(rows):
             missing, rows, gaps = rows.isnan(), rows.nan_to_num(), self._allocated_gaps()[block].flatten(1)
             self.known -= missing.sum(dim=0)
             chunk = max(1, _OUTER_CELLS // gaps.shape[1])
             for some_missing, some_codes in zip(missing.split(chunk), codes.split(chunk), strict=True):
                 gaps.addmm_(some_missing.T.double(), outer(some_codes))
         self.gram[block].addmm_(codes.T, codes)
-        add_sums(self.cross[block], self.squares, rows, codes)
+        add_sums(self.cross[block], self.squares, rows, codes, rounded)
 
     def plus(self, other: Self, weight: float = 1.0) -> Self:
         """Return these statistics with `weight` times the `other` ones added."""

@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 
 from qnbmf import checkpoints
 from qnbmf.annealers import Annealer, AutoAnnealer, describe
-from qnbmf.core import Batch, Objective, Penalty, Settings, State, alternation, coding, starts
+from qnbmf.core import Batch, Objective, Penalty, Settings, State, alternation, coding, subsets
 from qnbmf.core.coding import Coding, Solver
 from qnbmf.core.search import Search
 from qnbmf.core.state import Start
@@ -57,12 +57,18 @@ class NBMF(Factorization):
         prior: The probability that a sample uses a part: one for all parts, or one for each.
         penalty: Is added to the loss. From Python, any differentiable function from the basis to a scalar tensor.
         online: Whether a W step follows each batch, on statistics in which earlier batches fade.
+        subset_steps: In place of `search_epochs`, a search of this many alternations before the first epoch: on random
+            subsets, with quick local solvers and coordinate descent. It takes `noise`, `momentum` and `restarts`.
+
+    Attributes:
+        watch_subsets: If set, it is called after each of the `subset_steps` with its number and the relative error.
     """
 
     takes_missing = True
     sample_fraction: ClassVar[float] = 0.2  # What start="samples" multiplies samples by.
     warm_start: ClassVar[bool] = True  # Whether the same rows are factorized in every epoch.
     blocks = 1  # The number of bases, each of `rank` parts, that are stacked in `basis`.
+    watch_subsets: subsets.Watcher | None = None
 
     def __init__(
         self,
@@ -87,6 +93,7 @@ class NBMF(Factorization):
         prior: float | Sequence[float] | None = None,
         penalty: Penalty | None = None,
         online: bool = False,
+        subset_steps: int = 0,
         **settings: Any,
     ) -> None:
         super().__init__(rank, **settings)
@@ -94,7 +101,7 @@ class NBMF(Factorization):
         self.make_optimizer = optimizer
         self.objective = Objective(alpha, sparsity, signed, offset, column_weights, prior, penalty, shrinkage)
         self._settings = Settings(
-            search=Search(search_epochs, noise, momentum, restarts),
+            search=Search(search_epochs, noise, momentum, restarts, subset_steps),
             start=start,
             steps=steps,
             final_rate=final_rate,
@@ -135,7 +142,7 @@ class NBMF(Factorization):
         return itertools.starmap(self.training_batch, self.indexed_batches())
 
     def initialize(self) -> None:
-        starts.initialize(self.state, self.settings, self.passes())
+        subsets.initialize(self.state, self.settings, self.passes(), self.watch_subsets)
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()

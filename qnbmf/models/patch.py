@@ -10,7 +10,8 @@ from torch.nn import functional
 from qnbmf import distributed
 from qnbmf.annealers import Annealer
 from qnbmf.annealers.local import GreedyAnnealer
-from qnbmf.core import Batch, streams
+from qnbmf.annealers.timing import clock
+from qnbmf.core import Batch, coding, streams
 from qnbmf.core.ridge import KernelRidge
 from qnbmf.core.state import Start
 from qnbmf.errors import InputError, check_at_least
@@ -18,10 +19,11 @@ from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
 from qnbmf.models.calibrated import CalibratedNBMF
 from qnbmf.preprocessing import patches
+from qnbmf.qubo import QuboBatch
 from qnbmf.schema import Schema
 
 _PATCHES_AT_ONCE = 2**13
-_IMAGES_AT_ONCE = 2**10  # For the read-out.
+_IMAGES_AT_ONCE = 2**10
 _BRIGHTNESS = 0.5  # The weight of a window's brightness and darkness, beside parts in patches of typical contrast.
 _POSITIONS = 3  # A stream of random numbers.
 
@@ -159,18 +161,42 @@ class PatchNBMF(CalibratedNBMF):
             images = self.grid.images(some)
             halves, kept, contrasts = patches.halves(patches.centred(self.grid.patches(images)), self.contrast)
             codes = self.solve(halves, sources=index * self._at_once + kept // self.grid.positions).codes
-            levels = images.flatten(2).mT.clamp(0, 1)
-            maps = images.new_zeros(len(images), self.grid.positions, self.rank + 2 * images.shape[1])
-            maps[..., self.rank :] = _BRIGHTNESS * torch.cat([levels, 1 - levels], dim=2)
+            maps = functional.pad(_levels(images), (self.rank, 0))
             users, used = codes.nonzero().T
             maps.flatten(0, 1)[kept[users], used] = contrasts[users]
             yield maps
 
-    def _pool(self, maps: Tensor) -> Tensor:
-        return functional.normalize((self.grid.windows(maps) @ maps).flatten(1).sqrt(), dim=1)
+    def _pooled(self, rows: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
+        """Yield the windows' sums of the `_maps`, and the fraction of each image's patches that use each part."""
+        windows, annealer = self.grid.windows(rows), self.annealer
+        if type(annealer) is GreedyAnnealer and rows.is_cpu and rows.dtype == torch.float32:
+            for some in rows.detach().split(_IMAGES_AT_ONCE):
+                yield self._pooled_greedily(self.grid.images(some), windows, annealer.patience)
+        else:
+            for maps in self._maps(rows):
+                yield windows @ maps, maps[..., : self.rank].sign().mean(dim=1)
+
+    def _pooled_greedily(self, images: Tensor, windows: Tensor, patience: int) -> tuple[Tensor, Tensor]:
+        """Do in one kernel what calls of `GreedyAnnealer` would, but for rounding. It is several times as fast."""
+        from qnbmf.annealers.kernels.patches import pooled_codes  # numba takes half a second to import.
+
+        began, (basis, offset) = clock(), self.state.block(0)
+        _, gram, constant, _ = next(
+            coding.quadratic_forms(basis.new_zeros(1, self.width), basis, offset, self.objective)
+        )
+        sums, uses = pooled_codes(
+            self.grid.padded(images).numpy(),
+            windows.unflatten(1, self.grid.extent).numpy(),
+            (basis * self.objective.weights(basis)).float().numpy(),
+            QuboBatch(gram, constant),
+            (self.patch_size, float(self.contrast), patches.SOFTNESS, patches.BLANK, patience),
+        )
+        self.metrics.add_total("solver_seconds", clock() - began)
+        pooled = torch.cat([torch.from_numpy(sums).float(), windows @ _levels(images)], dim=2)
+        return pooled, torch.from_numpy(uses / self.grid.positions).float()
 
     def _features(self, rows: Tensor) -> Tensor:
-        return torch.cat([self._pool(maps) for maps in self._maps(rows)])
+        return torch.cat([_unit_roots(pooled) for pooled, _ in self._pooled(rows)])
 
     def _check_read_out(self) -> None:
         if not len(self.read_out.landmarks):
@@ -181,7 +207,7 @@ class PatchNBMF(CalibratedNBMF):
 
     def infer(self, rows: Tensor) -> Outputs:
         self._check_read_out()
-        pieces = [(self._pool(maps), maps[..., : self.rank].sign().mean(dim=1)) for maps in self._maps(rows)]
+        pieces = [(_unit_roots(pooled), fractions) for pooled, fractions in self._pooled(rows)]
         features, fractions = map(torch.cat, zip(*pieces, strict=True))
         scores = torch.cat([self.read_out(some) for some in features.split(_IMAGES_AT_ONCE)])
         return {"codes": fractions, "probabilities": self.calibration(scores)}
@@ -203,7 +229,8 @@ class PatchNBMF(CalibratedNBMF):
         rows, pieces = self.rows(samples), []
         self._check_read_out()
         for maps in self._maps(rows):
-            windows, features = self.grid.windows(maps), self._pool(maps)
+            windows = self.grid.windows(maps)
+            features = _unit_roots(windows @ maps)
             scores = self.read_out(features)
             logits, classes = self.calibration.logits(scores).topk(2, dim=1)
             margin = logits[:, 0] - logits[:, 1]
@@ -239,3 +266,13 @@ class PatchNBMF(CalibratedNBMF):
         rest = None if chosen.all() else self._labelled_features(~chosen)
         scores = self.read_out.fit(landmarks, targets, rest, self.ridge, views)
         return scores, targets[::views][: len(scores)].argmax(dim=1)
+
+
+def _levels(images: Tensor) -> Tensor:
+    """Return each pixel's weighted brightness and darkness, shape (images, positions, 2 × channels)."""
+    levels = images.flatten(2).mT.clamp(0, 1)
+    return _BRIGHTNESS * torch.cat([levels, 1 - levels], dim=2)
+
+
+def _unit_roots(pooled: Tensor) -> Tensor:
+    return functional.normalize(pooled.flatten(1).sqrt(), dim=1)

@@ -1,6 +1,6 @@
 """Wild cells: the few values of a column that lie far beyond all its others, such as 999999 for "unknown"."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import torch
@@ -17,6 +17,7 @@ _FRACTION = 0.02  # Of a column's cells. More than that are a group of their own
 _FEWEST_OTHERS = 10  # Nonzero ones.
 _ROUNDS = 3  # A wild cell pulls the mean along, and so can hide a smaller one.
 _NAMED = 5
+_PIECE_CELLS = 2**18
 
 
 def find_limits(passes: Passes, features: int, *, centred: bool, shared_unit: bool = False) -> Tensor | None:
@@ -74,21 +75,27 @@ def describe(batches: Iterable[Tensor], limits: Tensor | None, schema: Schema, i
 
 def _find_once(passes: Passes, features: int, centred: bool, shared_unit: bool) -> Tensor | None:
     centres = _means(passes, features) if centred else None
-    peaks = torch.zeros(features, dtype=torch.float64)
+    peaks, total = torch.zeros(features, dtype=torch.float64), 0
     for rows in passes():
-        peaks = peaks.maximum(cells.peaks(_distances(rows, centres)).cpu())
-    peaks = distributed.all_max(peaks)
+        peaks, total = peaks.maximum(cells.peaks(_distances(rows, centres)).cpu()), total + len(rows)
+    peaks, most_wild = distributed.all_max(peaks), max(1, _FRACTION * sum(distributed.all_gather(total)))
+
+    def has_none(near_peak: Tensor) -> bool:
+        is_ordinary = (near_peak > most_wild) | (peaks == 0)
+        return bool(2**_GAP * (peaks * is_ordinary).max() >= peaks.max() if shared_unit else is_ordinary.all())
 
     counts = torch.zeros(2, features, dtype=torch.float64)  # Of the cells that are nonzero, and of those near the peak.
-    for rows in passes():
+    for rows in _pieces(passes()):
         distances = _distances(rows, centres)
         near = cells.of_columns(rows, (peaks / 2**_GAP).to(rows.device, rows.dtype))
         counts[0] += cells.counts(rows, cells.stored(rows).abs() > 0).cpu()
         counts[1] += cells.counts(rows, cells.stored(distances) > near).cpu()
+        if has_none(counts[1]):  # For most tables, the first few rows show it.
+            break
     nonzero, near_peak = sum(distributed.all_gather(counts), torch.zeros_like(counts))
     allowed = (_FRACTION * nonzero).clamp_min(1).minimum(nonzero - _FEWEST_OTHERS)
     suspects = ((near_peak <= allowed) & (peaks > 0)).nonzero()[:, 0]
-    if not len(suspects):
+    if not len(suspects) or has_none(near_peak):
         return None
 
     reaches = torch.full_like(peaks, torch.inf)  # How far from its centre an ordinary cell can lie.
@@ -139,6 +146,11 @@ def _means(passes: Passes, features: int) -> Tensor:
         sums += torch.stack([rows.nansum(dim=0, dtype=torch.float64), (~rows.isnan()).sum(dim=0)]).cpu()
     totals, counts = sum(distributed.all_gather(sums), torch.zeros_like(sums))
     return totals / counts.clamp_min(1)
+
+
+def _pieces(batches: Iterable[Tensor]) -> Iterator[Tensor]:
+    for rows in batches:
+        yield from [rows] if rows.is_sparse else rows.split(max(1, _PIECE_CELLS // rows.shape[1]))
 
 
 def _distances(rows: Tensor, centres: Tensor | None) -> Tensor:

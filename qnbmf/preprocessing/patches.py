@@ -9,8 +9,8 @@ from torch import Tensor
 from torch.nn import functional
 
 _SMALLEST_SIDE = 20
-_SOFTNESS = 0.15  # A patch of this contrast, as a fraction of the typical one, is stretched to 71% of full length.
-_BLANK = 0.03  # Below this contrast a patch has no code.
+SOFTNESS = 0.15  # A patch of this contrast, as a fraction of the typical one, is stretched to 71% of full length.
+BLANK = 0.03  # Below this contrast a patch has no code.
 _MARGIN, _REACH = 0.075, 0.48  # The border outside the cells as a fraction of a side; a window's σ in cells.
 
 
@@ -47,10 +47,13 @@ class PatchGrid:
         """Return `rows` as resized images."""
         return resized(rows.unflatten(1, self.shape), self.extent)
 
+    def padded(self, images: Tensor) -> Tensor:
+        """Return `images` with their edge pixels continued outward, so that every pixel is the centre of a patch."""
+        return functional.pad(images, (self.size // 2,) * 4, mode="replicate")
+
     def patches(self, images: Tensor) -> Tensor:
-        """Return a view of shape (samples, height, width, channels, size, size). Edge pixels continue outward."""
-        padded = functional.pad(images, (self.size // 2,) * 4, mode="replicate")
-        return padded.unfold(2, self.size, 1).unfold(3, self.size, 1).permute(0, 2, 3, 1, 4, 5)
+        """Return a view of shape (samples, height, width, channels, size, size)."""
+        return self.padded(images).unfold(2, self.size, 1).unfold(3, self.size, 1).permute(0, 2, 3, 1, 4, 5)
 
     def windows(self, like: Tensor) -> Tensor:
         """Return each Gaussian window's weights, which add up to 1, shape (cells², positions)."""
@@ -89,7 +92,7 @@ def halves(rows: Tensor, typical: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         Those of the rows that are not blank, their indices, and their contrasts as fractions of the `typical` one.
     """
     contrasts = torch.linalg.vector_norm(rows, dim=1) / typical
-    kept = (contrasts > _BLANK).nonzero()[:, 0]
+    kept = (contrasts > BLANK).nonzero()[:, 0]
     contrasts = contrasts[kept]
-    unit = rows.index_select(0, kept).div_((typical * (contrasts.square() + _SOFTNESS**2).sqrt())[:, None])
+    unit = rows.index_select(0, kept).div_((typical * (contrasts.square() + SOFTNESS**2).sqrt())[:, None])
     return torch.cat([unit, -unit], dim=1).clamp_min_(0), kept, contrasts

@@ -137,10 +137,14 @@ class Examples:
 
 @dataclass
 class Replay:
-    """A fit as it went: the parts after some of the epochs, and the relative training error after each."""
+    """A fit as it went: the parts after some of the epochs, and the relative training error after each.
+
+    The first `subset_steps` epochs each took a random subset of the samples, and their errors are those on the subset.
+    """
 
     parts: dict[int, Tensor] = field(default_factory=dict)
     errors: dict[int, float] = field(default_factory=dict)
+    subset_steps: int = 0
 
 
 @dataclass(frozen=True)
