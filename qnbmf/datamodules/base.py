@@ -156,6 +156,13 @@ class DataModule(LightningDataModule):
         self.schema, self.splits = source.schema, {"test": test, "val": val, "train": train, "predict": predict}
         self.notes = self.notes + [note for note in notes if note not in self.notes]
 
+    def shrink_training_split(self, count: int) -> None:
+        """Set `train_size` to `count` after `setup`, and draw the training split again. The other splits stay."""
+        assert self._source is not None
+        self.train_size, splits = count, self.splits
+        self._split(self._source)
+        self.splits = splits | {"train": self.splits["train"]}
+
     def _generator(self, split: str) -> np.random.Generator:
         return np.random.default_rng([self.seed, ["test", "val", "train"].index(split)])
 

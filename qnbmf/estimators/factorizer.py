@@ -9,7 +9,7 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from qnbmf.annealers import Annealer
+from qnbmf.annealers import Annealer, AutoAnnealer
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.estimators.base import Estimator, cells, check_counts
@@ -20,7 +20,7 @@ from qnbmf.report.parts import feature_names
 from qnbmf.structure.kinds import Kind
 from qnbmf.training import quiet
 from qnbmf.workflows.filling import Columns, check_filling
-from qnbmf.workflows.fitting import adjusted, batches, predict, train_recipe
+from qnbmf.workflows.fitting import adjusted, batches, predict, train_recipe, wild_cell_notes
 from qnbmf.workflows.rank import choose_rank
 from qnbmf.workflows.survey import Survey
 
@@ -93,14 +93,20 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         schema, samples = self._schema(X), Samples(X)
         survey = Survey(schema, samples, seed, asked and int(asked), kind, self.scaling)
         choice = None if asked else choose_rank(survey)
-        recipe = survey.recipe(choice.rank if choice else int(self.n_components), self.n_init, self.max_iter)
+        rank, is_default = (
+            choice.rank if choice else int(self.n_components),
+            isinstance(self.annealer, AutoAnnealer | None),
+        )
+        recipe = survey.recipe(rank, self.n_init, self.max_iter, quick=is_default)
         model = train_recipe(adjusted(recipe, annealer=self.annealer), schema, samples)
         assert isinstance(model, NBMF)
         model.missing_allowed = True  # New samples may have gaps even if these had none.
         self._judgement = survey.judgement(model)
         self._columns = Columns.of(samples, model) if schema.has_missing else None
         self._slopes = check_filling(recipe, schema, samples, seed)[1] if schema.has_missing else 1.0
-        self.kind_, self.rank_choice_, self.notes_ = survey.kind, choice, self.notes_ + model.notes
+        has_unseen_rows = "train_size" in recipe.data and not survey.is_pixels
+        self.notes_ = self.notes_ + (wild_cell_notes(model, samples) if has_unseen_rows else model.notes)
+        self.kind_, self.rank_choice_ = survey.kind, choice
         self.feature_names_ = np.array(feature_names(schema), object)
         self.n_components_, self.n_iter_, self.model_ = model.rank, model.state.epoch, model
         self._take_factors(np.float32 if X.dtype == np.float32 else np.float64)

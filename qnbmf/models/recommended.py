@@ -24,7 +24,7 @@ class Recipe:
 
     Attributes:
         model: The model's class.
-        arguments: Its arguments, as plain data.
+        arguments: Its arguments, as plain data or classes.
         epochs: The Trainer's `max_epochs`.
         data: Arguments for any datamodule, as plain data.
     """

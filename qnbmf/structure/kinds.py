@@ -56,7 +56,7 @@ def detect_kind(rows: Floats) -> Kind:
         peaks = np.fmax.reduce(np.abs(rows), axis=0)
         return "ratings" if missing > 0.5 and (peaks > 0).any() and _spread(peaks[peaks > 0]) <= _LIKE_SIZE else "plain"
     rows = np.where(np.isnan(rows), np.nansum(rows, axis=0) / (~np.isnan(rows)).sum(axis=0).clip(min=1), rows)
-    if _are_pixels(rows):
+    if are_pixels(rows):
         return "plain"
     rows = rows[:, np.ptp(rows, axis=0) > 0]
     if len(rows) < _FEWEST_ROWS or rows.shape[1] < _FEWEST_COLUMNS:
@@ -99,7 +99,7 @@ def _spread(sizes: Floats) -> float:
     return float(high / low)
 
 
-def _are_pixels(rows: Floats) -> bool:
+def are_pixels(rows: Floats) -> bool:
     """Whether each row is a flattened square image, in which a pixel is like its neighbours across and down."""
     rows = rows[:_CHECKED_ROWS] - rows[:_CHECKED_ROWS].mean(axis=0)
     for channels, last in ((1, 1), (3, 1), (3, 3)):  # Colours come first or last.

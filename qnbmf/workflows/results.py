@@ -103,6 +103,10 @@ def train_and_write(
     data = job.data
     for name, value in recipe.data.items():
         setattr(data, name, value)
+    if count := recipe.data.get("train_size"):
+        data.shrink_training_split(count)
+        notes.append(f"The parts were learnt from a random {count:,} of the samples. --epochs learns from all.")
+        job.say(notes[-1])
     settings = {"callbacks": list(fit_callbacks), "enable_progress_bar": sys.stderr.isatty(), "limit_val_batches": 0}
     with running(max_epochs=recipe.epochs, **settings) as trainer:
         trainer.fit(model, datamodule=data)
@@ -164,9 +168,10 @@ def write_config(path: Path, recipe: Recipe, data: Any, sizes: dict[str, float])
     settings["path"] = (
         str(Path(settings["path"]).expanduser().resolve()) if Path(settings["path"]).exists() else settings["path"]
     )
+    arguments = {name: _path(value) if isinstance(value, type) else value for name, value in recipe.arguments.items()}
     config = {
         "format": CONFIG_FORMAT,
-        "model": {"class_path": f"{recipe.model.__module__}.{recipe.model.__name__}", "init_args": recipe.arguments},
+        "model": {"class_path": _path(recipe.model), "init_args": arguments},
         "data": described | {"init_args": settings | sizes | recipe.data},
         "trainer": {"max_epochs": recipe.epochs, "check_val_every_n_epoch": recipe.epochs},
     }
@@ -174,3 +179,7 @@ def write_config(path: Path, recipe: Recipe, data: Any, sizes: dict[str, float])
     path.write_text(
         f"# Written by qnbmf {__version__}. To train again: qnbmf fit --config config.yaml\n{text}", "utf-8"
     )
+
+
+def _path(kind: type) -> str:
+    return f"{kind.__module__}.{kind.__name__}"

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from collections.abc import Callable
 from types import SimpleNamespace
 
 import numpy as np
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from qnbmf import cells
 from qnbmf.annealers import AutoAnnealer
+from qnbmf.checks import first_bad_cell
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.models import NBMF
@@ -24,7 +26,7 @@ from qnbmf.report.findings import Trust
 from qnbmf.schema import Schema
 from qnbmf.structure import refits
 from qnbmf.structure.embedding import needs_nonnegative
-from qnbmf.structure.kinds import GROUP_KINDS, KINDS, Kind, detect_kind
+from qnbmf.structure.kinds import GROUP_KINDS, KINDS, Kind, are_pixels, detect_kind
 from qnbmf.structure.refits import GroupRefits, PlainRefits, Refit, Refits
 from qnbmf.structure.stability import stability
 from qnbmf.structure.support import SupportTest
@@ -34,6 +36,7 @@ from qnbmf.workflows.recipes import cell_settings, factorizer_recipe
 MOST_GROUPS = 32  # More parts than this are asked for to rebuild the cells, and not to be read one by one.
 
 _MOST_SAMPLES, _MOST_FEATURES, _MOST_CELLS = 2**15, 2048, 2**22
+_GLANCE_CELLS = 2**18
 _PLAIN_SAMPLES, _PLAIN_FEATURES = 2000, 1024  # Refits of the cells cost more than those of a few components.
 
 
@@ -50,6 +53,7 @@ class Survey:
 
     Attributes:
         kind: The kind that was given or found.
+        is_pixels: Whether the samples are images, flattened or not.
         rows: The subset in the user's units, shape (samples, features), with wild cells tamed.
     """
 
@@ -64,8 +68,9 @@ class Survey:
         self._most_parts = rank or MOST_GROUPS
         with activity("Looking at the data"):
             negative = _first_negative(samples, schema)
-            self._samples, self.rows = _reduced(schema, samples, seed)
-            is_plain = schema.is_image or scaling != "auto"
+            self.is_pixels = schema.is_image or (kind in {"auto", "plain"} and _are_flat_images(samples, seed))
+            self._samples, self.rows = _reduced(schema, samples, seed, tame=not self.is_pixels)
+            is_plain = self.is_pixels or scaling != "auto"
             self.kind: Kind = kind if kind != "auto" else "plain" if is_plain else self._detect()  # type: ignore[assignment]
         if negative and needs_nonnegative(self.kind):
             raise InputError(f'{negative}, and {self.kind} cannot be. Fix the cell, or choose the kind "measurements".')
@@ -73,12 +78,17 @@ class Survey:
         self._refitted: dict[int, list[Refit]] = {}
 
     def recipe(
-        self, rank: int, n_init: int | None = None, epochs: int | None = None, kind: Kind | None = None
+        self,
+        rank: int,
+        n_init: int | None = None,
+        epochs: int | None = None,
+        kind: Kind | None = None,
+        quick: bool = True,
     ) -> Recipe:
-        """Return the recipe for the data, or that which another `kind` would give it."""
+        """Return the recipe for the data, or that which another `kind` would give it. See `factorizer_recipe`."""
         kind = kind or self.kind
         settings = self._cell_settings(kind)
-        return factorizer_recipe(kind, settings, self.schema, self.count, rank, self.seed, n_init, epochs)
+        return factorizer_recipe(kind, settings, self.schema, self.count, rank, self.seed, n_init, epochs, quick)
 
     @functools.cached_property
     def support(self) -> SupportTest:
@@ -106,16 +116,15 @@ class Survey:
         return self._refitted[rank]
 
     def judgement(self, model: NBMF) -> "Judgement":
-        """Find a trained model's codes for the subset, from which its parts can be judged."""
-        local = copy.copy(model)
-        local.annealer = AutoAnnealer()
-        codes = predict(local, self._samples)["codes"].numpy()
-        return Judgement(self, codes[_order(len(self.rows), self.seed)])
+        """Return the judge of a trained model's parts, as they are now."""
+        local = copy.deepcopy(model, {id(model.annealer): AutoAnnealer()})
+        if self.rows.shape[1] == self.schema.features:
+            return Judgement(self, lambda: local(self.rows)["codes"].numpy())
+        codes = predict(local, self._samples)["codes"].numpy()  # Later, the caller may have changed the data.
+        return Judgement(self, lambda: codes[_order(len(self.rows), self.seed)])
 
     def _cell_settings(self, kind: Kind) -> dict:
-        return cell_settings(
-            "sums" if self.schema.is_image and self.has_negative else kind, self.has_negative, self.scaling
-        )
+        return cell_settings("sums" if self.is_pixels else kind, self.has_negative, self.scaling)  # In one unit.
 
     def _detect(self) -> Kind:
         kind = detect_kind(self.rows.double().numpy())
@@ -125,13 +134,13 @@ class Survey:
 class Judgement:
     """Judges the parts behind the `codes` of a survey's rows, when first asked. A pickle holds only the result."""
 
-    def __init__(self, survey: Survey, codes: Codes) -> None:
+    def __init__(self, survey: Survey, codes: Callable[[], Codes]) -> None:
         self._survey, self._codes = survey, codes
 
     @functools.cached_property
     def trust(self) -> Trust:
         """Each part's stability and support."""
-        survey, codes = self._survey, self._codes
+        survey, codes = self._survey, self._codes()
         others = [refit.codes for refit in survey.refits(codes.shape[1])]
         trust = Trust(stability(codes[: len(others[0])], others), survey.support(codes), len(others), len(codes))
         del self._survey, self._codes
@@ -143,6 +152,9 @@ class Judgement:
 
 def _first_negative(samples: Samples, schema: Schema) -> str | None:
     """Check every cell, so that a bad one is named before the slow work. Name the first negative one, if any."""
+    is_whole_array = isinstance(samples.data, np.ndarray) and samples.chosen is None and not schema.has_missing
+    if is_whole_array and not first_bad_cell(samples.data, nonnegative=True, missing=True):  # It needs no copy.
+        return None
     found, done = None, 0
     for batch in batches(samples.suited_to(SimpleNamespace(takes_sparse=True))):
         rows = batch if batch.is_sparse else batch.flatten(1)
@@ -155,7 +167,11 @@ def _first_negative(samples: Samples, schema: Schema) -> str | None:
     return found
 
 
-def _reduced(schema: Schema, samples: Samples, seed: int) -> tuple[Samples, Tensor]:
+def _are_flat_images(samples: Samples, seed: int) -> bool:
+    return are_pixels(at_most(samples, len(samples), _GLANCE_CELLS, seed)[:][0].double().numpy())
+
+
+def _reduced(schema: Schema, samples: Samples, seed: int, tame: bool) -> tuple[Samples, Tensor]:
     """Return a random subset, and its rows in a random `_order`, cut to the fullest columns or to random pixels."""
     count = min(_MOST_SAMPLES, _MOST_CELLS // min(schema.features, _MOST_FEATURES))
     samples = at_most(samples, count, count * schema.features, seed)
@@ -165,7 +181,7 @@ def _reduced(schema: Schema, samples: Samples, seed: int) -> tuple[Samples, Tens
         entries = sum((batch.flatten(1).abs() > 0).sum(dim=0) for batch in batches(samples))
         columns = _by_entries(torch.as_tensor(entries), features, schema, seed)
     rows = torch.cat([batch.flatten(1)[:, columns] for batch in batches(samples)])[_order(len(samples), seed)]
-    limits = None if schema.is_image else outliers.find_limits(lambda: [rows], rows.shape[1], centred=True)
+    limits = outliers.find_limits(lambda: [rows], rows.shape[1], centred=True) if tame else None
     return samples, outliers.clamped(rows, limits)
 
 
