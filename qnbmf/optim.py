@@ -190,27 +190,22 @@ class CoordinateDescent(BasisSolver):
 
     It needs no learning rate, and so no particular scale. A penalty enters through its gradient before the step, which
     is then shortened until the loss does not rise.
-
-    Args:
-        params: The basis.
-        upper: The largest value allowed, if any.
-        sweeps: The passes over all parts in one step. They cost less than as many steps.
     """
 
-    def __init__(self, params: ParamsT, upper: float | None = None, sweeps: int = 1) -> None:
-        check_at_least(1, sweeps=sweeps)
-        super().__init__(params, upper)
-        self.defaults["sweeps"] = sweeps
-
     def update(self, problem: BasisProblem) -> Tensor:
+        better = self.swept(problem, 1)
+        return _backtracked(problem, better - problem.basis) if problem.has_penalty else better
+
+    @staticmethod
+    def swept(problem: BasisProblem, sweeps: int) -> Tensor:
+        """Return the basis after some `sweeps` over all parts, on the quadratic model of the `problem`."""
         from qnbmf.annealers.kernels.sweeps import swept  # numba takes half a second to import.
 
         tensors = problem.basis.detach(), problem.gradient(), problem.hessian, problem.column_weights, problem.ridge
         basis, gradient, hessians, weights, ridges = (values.cpu().numpy() for values in tensors)
         blocks = zip(np.split(basis, len(hessians)), np.split(gradient, len(hessians)), hessians, strict=True)
-        parts = [swept(*block, weights, ridges, problem.bounds, self.defaults["sweeps"]) for block in blocks]
-        better = torch.from_numpy(np.concatenate(parts)).to(problem.basis.device)
-        return _backtracked(problem, better - problem.basis) if problem.has_penalty else better
+        parts = [swept(*block, weights, ridges, problem.bounds, sweeps) for block in blocks]
+        return torch.from_numpy(np.concatenate(parts)).to(problem.basis.device)
 
 
 def _backtracked(problem: BasisProblem, move: Tensor) -> Tensor:

@@ -68,6 +68,9 @@ def minimise(
     group["lower"] = -optim.bounds(group)[1] if objective.signed else 0.0
     problem, rate = _Problem(objective, statistics, basis, optim.bounds(group)), group["lr"]
     closure = problem.set_gradient if type(optimizer) is optim.ClampedRMSprop else problem  # It needs no loss.
+    if type(optimizer) is optim.CoordinateDescent and statistics.gaps is None and not problem.has_penalty:
+        basis.copy_(optimizer.swept(problem, steps))  # The Hessian is then exact, so one gradient serves all steps.
+        steps = 0
     try:
         for step in range(steps):
             group["lr"] = rate * final_rate ** (step / max(1, steps - 1))

@@ -103,8 +103,8 @@ def _search(state: State, settings: Settings, pool: _Pool, solver: Solver, watch
     settings = dataclasses.replace(
         settings,
         search=Search(steps, settings.search.noise, settings.search.momentum),
-        optimizer=functools.partial(optim.CoordinateDescent, upper=upper, sweeps=_SWEEPS),
-        steps=1,
+        optimizer=functools.partial(optim.CoordinateDescent, upper=upper),
+        steps=_SWEEPS,
         online=False,
         keep_better=False,
         warm_start=len(pool.pieces) == 1,

@@ -5,25 +5,26 @@ or it has each with a probability of its own. Once the points are whitened by th
 """
 
 import dataclasses
+import functools
 import math
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from qnbmf.annealers import AutoAnnealer
-from qnbmf.core import Objective, encode, factorize
+from qnbmf.core import Objective, encode
 from qnbmf.core.first_codes import kmeans_codes, skewed_codes
 from qnbmf.core.rotation import rotated_codes
-from qnbmf.optim import CoordinateDescent
 from qnbmf.qubo import derive_seed
 from qnbmf.structure.embedding import Embedding
 
 QUICK_ANNEALER = AutoAnnealer(nodes=4000, width=0, reads=0)  # For the many fits that only choose or check.
 
 _MOST_POINTS = 4096
+_LISTED_RANK, _LISTED_CELLS = 10, 2**22
+_RIDGE = 1e-4
 _ROUNDS, _SETTLED = 10, 0.003  # A run ends once less than this fraction of the codes change in a round.
 _ISOTROPIC = 0.1  # The scatter's covariance is shrunk by this much toward a sphere.
 _NEGLIGIBLE = 1e-3  # Of the first component's variance. Empty directions would reward any cut of the scatter anew.
@@ -93,7 +94,7 @@ def _search(embedding: Embedding, components: Tensor, rank: int, n_init: int, se
 def _start(points: Tensor, components: Tensor, rank: int, turn: int, seed: int) -> Tensor:
     """Return overlapping codes to start from: every other `turn` from k-means, and else from a rotation."""
     if turn % 2 or rank > points.shape[1]:  # Whitened by the clusters' own scatter, the points would never leave them.
-        return _alternate(points, kmeans_codes(points, rank, 1, seed), epochs=10).codes
+        return _refine(points, kmeans_codes(points, rank, 1, seed), 11)[1]
     if turn % 4 == 0:
         return skewed_codes(components[:, :rank], 1, seed)
     return rotated_codes(points, rank, Objective(signed=True, offset=True), torch.Generator().manual_seed(seed))
@@ -107,38 +108,57 @@ def _converge(points: Tensor, codes: Tensor, exclusive: bool) -> tuple[Groups, T
         whitening, prior = _whitening(points, codes), (codes.sum(dim=0) + 1) / (len(codes) + 2)
         white = points @ whitening
         exclusivity = 4 * float(white.square().sum(dim=1).max() + prior.logit().abs().max()) if exclusive else 0.0
-        factors = _alternate(white, codes, epochs=1, prior=prior, exclusivity=exclusivity)
-        changed, codes = (factors.codes != codes).any(dim=1).double().mean(), factors.codes
-        if changed < _SETTLED:
+        before, (factors, codes) = codes, _refine(white, codes, 2, prior, exclusivity)
+        if (codes != before).any(dim=1).double().mean() < _SETTLED:
             break
     fractions = codes.mean(dim=0)
     entropy = torch.special.entr(fractions if exclusive else torch.cat([fractions, 1 - fractions])).sum()
     extra = 0 if exclusive else points.shape[1] / len(points)  # Akaike's charge for one more free vector.
     loss = float(entropy + extra - _whitening(points, codes).diagonal().log().sum())
     order = fractions.argsort(descending=True, stable=True)
-    return Groups(whitening, factors.basis[order], factors.offset, prior[order], exclusivity, loss), codes
+    return Groups(whitening, factors[order], factors[-1], prior[order], exclusivity, loss), codes
 
 
-def _alternate(points: Tensor, codes: Tensor, **options: Any) -> Any:
-    return factorize(
-        points,
-        codes.shape[1],
-        initial_codes=codes,
-        signed=True,
-        offset=True,
-        scaling="none",
-        annealer=QUICK_ANNEALER,
-        optimizer=CoordinateDescent,
-        steps=2,
-        reseed=False,
-        **options,
-    )
+def _refine(
+    points: Tensor, codes: Tensor, turns: int, prior: Tensor | None = None, exclusivity: float = 0.0
+) -> tuple[Tensor, Tensor]:
+    """Regress the `points` on their codes and encode them anew, `turns` times at most.
+
+    Return the last parts, followed by their offset, and the codes.
+    """
+    for _ in range(turns):
+        factors, before = _regression(points, codes), codes
+        if torch.equal(codes := _best_codes(points, factors[:-1], factors[-1], prior, exclusivity), before):
+            break
+    return factors, codes
+
+
+def _regression(points: Tensor, codes: Tensor) -> Tensor:
+    design = functional.pad(codes, (0, 1), value=1)
+    gram = design.T @ design
+    gram.diagonal()[:-1].add_(_RIDGE)
+    return torch.linalg.solve(gram, design.T @ points)
+
+
+def _best_codes(points: Tensor, basis: Tensor, offset: Tensor, prior: Tensor | None, exclusivity: float) -> Tensor:
+    """Encode the `points`. Where there are few codes, trying them all takes less time than calling an annealer."""
+    if not exclusivity and (len(basis) > _LISTED_RANK or len(points) << len(basis) > _LISTED_CELLS):
+        return encode(points, basis, QUICK_ANNEALER, offset=offset, prior=prior)
+    candidates = torch.eye(len(basis)).to(basis) if exclusivity else _all_codes(len(basis))
+    centres = torch.addmm(offset, candidates, basis)
+    costs = centres.square().sum(dim=1) - (0 if prior is None else candidates @ prior.logit())
+    return candidates[torch.addmm(costs, points, centres.T, alpha=-2).numpy().argmin(axis=1)]
+
+
+@functools.cache
+def _all_codes(rank: int) -> Tensor:
+    return (torch.arange(2**rank)[:, None] >> torch.arange(rank) & 1).double()
 
 
 def _whitening(points: Tensor, codes: Tensor) -> Tensor:
     """Return the triangular matrix that whitens what the `codes` leave unexplained of the `points`."""
-    design = functional.pad(codes, (0, 1), value=1)
-    residuals = points - design @ (torch.linalg.pinv(design.T @ design, hermitian=True) @ (design.T @ points))
+    factors = _regression(points, codes)
+    residuals = points - torch.addmm(factors[-1], codes, factors[:-1])
     scatter = residuals.T @ residuals / len(points)
     sphere = _ISOTROPIC * scatter.diagonal().mean() + 1e-4 / len(scatter)  # The points are of about unit length.
     covariance = (1 - _ISOTROPIC) * scatter + sphere * torch.eye(len(scatter)).to(scatter)

@@ -100,13 +100,11 @@ def test_two_kinds_of_search_are_refused_together():
         core.Settings.of(subset_steps=4, search_epochs=4)
 
 
-def test_sweeps_in_one_step_equal_as_many_steps():
-    data = planted(200)[0].astype(np.float64)
-    data[::3, 0] = np.nan
-    one, many = (
-        core.factorize(
-            data, 6, epochs=1, optimizer=functools.partial(CoordinateDescent, sweeps=n), steps=3 // n, alpha=1
-        )
-        for n in (3, 1)
-    )
+@pytest.mark.parametrize("offset", [False, True])
+def test_sweeps_from_one_gradient_equal_separate_steps(offset):
+    class Stepwise(CoordinateDescent):
+        pass
+
+    data, options = planted(200)[0], {"epochs": 1, "steps": 3, "alpha": 1, "offset": offset, "start": "random"}
+    one, many = (core.factorize(data, 6, optimizer=kind, **options) for kind in (CoordinateDescent, Stepwise))
     np.testing.assert_allclose(one.basis, many.basis, atol=1e-5)
