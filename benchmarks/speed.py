@@ -1,15 +1,17 @@
-"""Time every model through the command line, the Trainer and the estimators.
+"""Time whole fits beside scikit-learn and an earlier release, how they scale, and each feature's interfaces.
 
-python benchmarks/speed.py DATA [models] [estimators] [commands] [start] [nmf] [threads] [scale] [--quick]
+python benchmarks/speed.py DATA [fits] [models] [start] [scale] [features] [--released CHECKOUT] [--quick]
 
-`start`, `nmf` and `scale` read MNIST from DATA, and `threads` reads qubo/*.npz. The other inputs are made
-here, and no default was tuned on them: colour crops of scikit-learn's two photographs, its wine table, and a
-planted table. Memory is the peak of a process's own pages, without those of mapped files and libraries.
+`fits` and `scale` read MNIST and cbcl_faces.npz from DATA. The other inputs are made here, and no default was tuned on
+them: crops of scikit-learn's two photographs, planted tables and random QUBOs. Everything runs on one thread, unless
+its row says otherwise. The earlier release runs the same functions of this file, in a process of its own.
 """
 
 import argparse
 import contextlib
+import functools
 import io
+import json
 import os
 import subprocess
 import sys
@@ -17,22 +19,20 @@ import tempfile
 import time
 import warnings
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
-import psutil
 import torch
 from sklearn import datasets, decomposition
+from threadpoolctl import threadpool_limits
 
 from qnbmf import cli, estimators, models
-from qnbmf.annealers import AutoAnnealer
-from qnbmf.datamodules import ArrayDataModule, MNISTDataModule, PlantedDataModule
-from qnbmf.qubo import QuboBatch
+from qnbmf.datamodules import ArrayDataModule, PlantedDataModule
 from qnbmf.training import quiet, silent_trainer
-from qnbmf.workflows import results
 
-EPOCHS = 3
+SCRIPT, EPOCHS = Path(__file__).resolve(), 3
+TINY_BACKBONE = "test_vit.r160_in1k"
+MODELS = "NBMF NMF NBMFClassifier NMFClassifier ClasswiseNBMF FCNN DistanceClassifier QuantumKMeans".split()  # noqa: SIM905
 
 
 def row(*cells):
@@ -46,175 +46,270 @@ def header(*cells):
     print("|---" * len(cells) + "|")
 
 
+def ratio(first, second):
+    return "not run" if first == "not run" else f"{first / second:.1f}"
+
+
 def timed(function, *arguments, **settings):
     began = time.perf_counter()
     function(*arguments, **settings)
     return time.perf_counter() - began
 
 
-def command(*arguments, **environment):
-    """Run qnbmf in a new process, and return its seconds and its peak memory."""
-    began, peak = time.perf_counter(), 0
-    with tempfile.TemporaryFile() as log:
-        line = [sys.executable, "-m", "qnbmf", *map(str, arguments)]
-        process = psutil.Popen(line, stdout=log, stderr=log, env=os.environ | environment)
-        while process.poll() is None:
-            memory = process.memory_info()
-            peak = max(peak, memory.rss - getattr(memory, "shared", 0))
-            time.sleep(0.02)
-        if process.returncode:
-            log.seek(0)
-            raise subprocess.SubprocessError(log.read().decode())
-    return time.perf_counter() - began, f"{peak / 1e9:.2f} GB"
+def quickest(function, *arguments, runs=3):
+    """Return the least time of some `runs`, or of fewer if they are slow."""
+    times = [timed(function, *arguments)]
+    while len(times) < runs and sum(times) < 2.5:
+        times.append(timed(function, *arguments))
+    return min(times)
 
 
-def crops(count):
-    """Return 16×16 colour crops, labelled by the photograph and the fifth of it that they come from."""
+@contextlib.contextmanager
+def threads(count):
+    before = torch.get_num_threads()
+    torch.set_num_threads(count)
+    with threadpool_limits(count):
+        yield
+    torch.set_num_threads(before)
+
+
+def python(*arguments, checkout=None):
+    """Run Python on one thread, with the qnbmf of a `checkout` if one is given, and return what it printed."""
+    environment = os.environ | {"OMP_NUM_THREADS": "1"} | ({"PYTHONPATH": str(checkout)} if checkout else {})
+    line = [sys.executable, *map(str, arguments)]
+    done = subprocess.run(line, env=environment, capture_output=True, text=True, check=False)
+    if done.returncode:
+        raise subprocess.SubprocessError(done.stderr)
+    return done.stdout
+
+
+def in_both(measure, options):
+    """Return what `measure` finds here, and what it finds in the earlier release."""
+    ours = measure(options)
+    if not options.released:
+        return ours, {name: ["not run"] * len(values) for name, values in ours.items()}
+    arguments = [SCRIPT, options.data, f"--measure={measure.__name__}", *(["--quick"] if options.quick else [])]
+    return ours, json.loads(python(*arguments, checkout=options.released).splitlines()[-1])
+
+
+def mnist(options, count=60_000):
+    pixels = np.fromfile(options.data / "MNIST/raw/train-images-idx3-ubyte", np.uint8, offset=16).reshape(-1, 784)
+    return pixels[: 100 if options.quick else count] / np.float32(255)
+
+
+def crops(count, side=16):
+    """Return colour crops, labelled by the photograph and the fifth of it that they come from."""
     photos, rng = np.array(datasets.load_sample_images().images)[:, ::2, ::2], np.random.default_rng(0)
-    windows = np.lib.stride_tricks.sliding_window_view(photos, (16, 16), axis=(1, 2))
+    windows = np.lib.stride_tricks.sliding_window_view(photos, (side, side), axis=(1, 2))
     photo, top, left = (rng.integers(size, size=count) for size in windows.shape[:3])
     return windows[photo, top, left], 5 * photo + 5 * top // windows.shape[1]
 
 
-def planted_table(rows):
-    planted = PlantedDataModule(rows, features=50, rank=12, density=0.3, noise=0.1)
-    return pd.DataFrame(planted.data.round(3)).add_prefix("feature_").assign(kind=planted.codes[:, :2] @ [1, 2])
+def planted(rows, features=50):
+    return PlantedDataModule(rows, features=features, rank=12, density=0.3, noise=0.1).data.round(3)
 
 
-def wine_table():
-    wine = datasets.load_wine(as_frame=True)
-    return wine.data.assign(kind=wine.target)
+def train(model, *data, epochs=EPOCHS):
+    silent_trainer(max_epochs=epochs).fit(model, ArrayDataModule(*data))
+    return model
 
 
-def time_models(data, quick):
-    header("Model", "Images", "Trainer: fit", "predict", "Command: fit", "predict", "Memory of fit")
-    for name in ["NBMF"] if quick else sorted(set(models.__all__) - {"Model"}):
-        for count in [60] if quick else [300, 20_000]:
-            images, labels = crops(count)
-            np.savez("crops.npz", images=images, labels=labels)
-            make, module = getattr(models, name), ArrayDataModule(images, labels)
-            if count < 1000:
-                silent_trainer(max_epochs=1).fit(make(), module)  # Load the kernels.
-            trainer, model = silent_trainer(max_epochs=EPOCHS), make()
-            inside = timed(trainer.fit, model, module), timed(trainer.predict, model, module)
-            run = f"{name}-{count}"
-            options = [f"--model={name}", "--data=NumpyDataModule", "--data.path=crops.npz"]
-            fit = command("fit", *options, f"--trainer.max_epochs={EPOCHS}", f"--trainer.default_root_dir={run}")
-            predict, _ = command("predict", "crops.npz", f"--ckpt_path={next(Path(run).rglob('last.ckpt'))}")
-            row(f"`{name}`", f"{count:,}", *inside, fit[0], predict, fit[1])
+def command(line):
+    with contextlib.redirect_stdout(io.StringIO()):
+        cli.main(line.split())
 
 
-def time_estimators(data, quick):
-    header("Estimator", "Input", "fit", "predict or transform")
-    inputs = {"wine, 178 × 13": wine_table()} | ({} if quick else {"planted, 100,000 × 50": planted_table(100_000)})
-    inputs = {name: (table.drop(columns="kind"), table["kind"]) for name, table in inputs.items()}
-    for kind, method in [
-        ("BinaryFactorizer", "transform"),
-        ("PartsClassifier", "predict"),
-        ("QuantumClusterer", "predict"),
+def factorizer_inputs(options):
+    faces = np.load(options.data / "cbcl_faces.npz")["images"].reshape(-1, 361) / np.float32(255)
+    inputs = {
+        "MNIST, 60,000 × 784, rank 40": (mnist(options), 40),
+        "MNIST, 2,000 × 784, rank 128": (mnist(options, 2000), 128),
+        "Faces, 2,429 × 361, rank 35": (faces, 35),
+        "Wine, 178 × 13, rank 8": (datasets.load_wine().data, 8),
+    }
+    return dict(list(inputs.items())[:1]) if options.quick else inputs
+
+
+def relative_error(estimator, samples):
+    some = samples[:: -(-len(samples) // 10_000)]
+    return f"{np.linalg.norm(some - estimator.inverse_transform(estimator.transform(some))) / np.linalg.norm(some):.4f}"
+
+
+def measure_fits(options):
+    found = {}
+    estimators.BinaryFactorizer(40, 0, max_iter=2).fit(mnist(options, 1000))  # Load the kernels.
+    for name, (samples, rank) in factorizer_inputs(options).items():
+        estimator = estimators.BinaryFactorizer(rank, random_state=0)
+        found[name] = quickest(estimator.fit, samples), relative_error(estimator, samples)
+    return found
+
+
+def time_fits(options):
+    header("`BinaryFactorizer.fit`", "Time", "Relative error", "Peer", "Its time", "Its error", "Times faster")
+    (ours, theirs), inputs = in_both(measure_fits, options), factorizer_inputs(options)
+    name, (samples, rank) = next(iter(inputs.items()))
+    seconds = timed((peer := decomposition.MiniBatchNMF(rank, random_state=0)).fit, samples)
+    row(name, *ours[name], "`MiniBatchNMF`", seconds, relative_error(peer, samples), ratio(seconds, ours[name][0]))
+    for name, own in ours.items():
+        row(name, *own, "0.1", *theirs[name], ratio(theirs[name][0], own[0]))
+
+
+def measure_models(options):
+    (images, labels), found = crops(60 if options.quick else 2000), {}
+    for name in MODELS[:1] if options.quick else MODELS:
+        make = getattr(models, name)
+        train(make(), images[:100], labels[:100], epochs=1)  # Load the kernels.
+        found[f"`{name}`: fit"] = [quickest(lambda make=make: train(make(), images, labels), runs=2)]
+    if not options.quick:
+        model, predict = train(models.PatchNBMF(), images[:300], labels[:300]), silent_trainer().predict
+        found["`PatchNBMF`: predict 20,000"] = [timed(predict, model, ArrayDataModule(*crops(20_000)))]
+    return found
+
+
+def time_models(options):
+    header("Through the Trainer", "Time", "In 0.1", "Times faster")
+    ours, theirs = in_both(measure_models, options)
+    for name, (seconds,) in ours.items():
+        row(name, seconds, *theirs[name], ratio(*theirs[name], seconds))
+
+
+def time_start(options):
+    header("In a new process", "Time", "In 0.1")
+    fit = "import numpy, qnbmf.core; qnbmf.core.factorize(numpy.random.default_rng(0).random((100, 20)), 4)"
+    for name, code in [("Importing torch and numba", "import torch, numba"), ("`core.factorize` of 100 × 20", fit)]:
+        row(name, quickest(python, "-c", code) if options.quick else min(timed(python, "-c", code) for _ in "12"), "")
+    datasets.load_wine(as_frame=True).data.to_csv("wine.csv", index=False)
+    for name, line in [
+        ("`qnbmf factorize` of wine at rank 8", "factorize wine.csv --rank 8 --out={}"),
+        ("`qnbmf predict` of wine", "predict wine.csv --ckpt_path={0}/model.ckpt --out={0}-codes"),
     ]:
-        images = {
-            f"{count:,} crops": crops(count) for count in (300, 20_000) if kind == "PartsClassifier" and not quick
-        }
-        make = getattr(estimators, kind)
-        make(max_iter=1).fit(*inputs["wine, 178 × 13"])  # Load the kernels.
-        for name, (samples, labels) in (inputs | images).items():
-            estimator = make(random_state=0)
-            row(f"`{kind}`", name, timed(estimator.fit, samples, labels), timed(getattr(estimator, method), samples))
+        ours = timed(python, "-m", "qnbmf", *line.format("ours").split())
+        earlier = functools.partial(timed, python, "-m", "qnbmf", *line.format("theirs").split())
+        row(name, ours, earlier(checkout=options.released) if options.released else "not run")
 
 
-def time_commands(data, quick):
-    header("Command", "Input", "In a new process", "Memory", "Of which the report")
-    wine_table().to_csv("wine.csv", index=False)
-    planted_table(100 if quick else 100_000).to_csv("planted.csv", index=False)
-    np.savez("crops.npz", **dict(zip(["images", "labels"], crops(300), strict=True)))
-    jobs = [
-        ("factorize wine.csv --ignore kind --rank 8", "178 × 13"),
-        ("factorize wine.csv --ignore kind", "178 × 13"),
-        ("classify wine.csv --label kind", "178 × 13"),
-        ("factorize planted.csv --ignore kind --rank 12", "100,000 × 50"),
-        ("classify planted.csv --label kind", "100,000 × 50"),
-        ("classify crops.npz", "300 images"),
-    ]
-    for job, size in jobs[:1] if quick else jobs:
-        arguments, render = [*job.split(), "--out=result", "--overwrite"], results.render
-        with mock.patch.object(results, "render", wraps=render) as spy, contextlib.redirect_stdout(io.StringIO()):
-            cli.main(arguments)
-        row(f"`{job}`", size, *command(*arguments), timed(render, *spy.call_args.args))
+def time_scale(options):
+    header("Job", "Change", "Before", "After", "Ratio")
+    images, shrink = mnist(options), 100 if options.quick else 1
+    train(models.NBMF(40), images[:1000], epochs=1)  # Load the kernels.
+    before, after = (timed(train, models.NBMF(rank // shrink), images[:1000]) for rank in (128, 512))
+    row("`NBMF` on 1,000 of MNIST", "Rank 128 → 512", before, after, ratio(after, before))
+    jobs = {
+        "`NBMF`": lambda samples, rank: train(models.NBMF(rank), samples),
+        "`BinaryFactorizer`": lambda samples, rank: estimators.BinaryFactorizer(rank, 0).fit(samples),
+    }
+    for name, job in jobs.items():
+        before = quickest(job, planted(30_000 // shrink), 12)
+        for change, shape in [("rows", (300_000 // shrink, 50)), ("columns", (30_000 // shrink, 500))]:
+            after = timed(job, planted(*shape), 12)
+            row(f"{name} on planted 30,000 × 50", f"Ten times the {change}", before, after, ratio(after, before))
+    for name, job in jobs.items():
+        before = timed(job, images, 64)
+        with threads(2):
+            after = timed(job, images, 64)
+        row(f"{name} on MNIST at rank 64", "One thread → two", before, after, f"1/{ratio(before, after)}")
 
 
-def time_start(data, quick):
-    header("Start-up", "Time")
-    for arguments in (["--version"], ["--help"], ["factorize", "--help"]):
-        row(f"`qnbmf {' '.join(arguments)}`", command(*arguments)[0])
-    if not quick:
-        row("Importing Lightning alone", timed(subprocess.run, [sys.executable, "-c", "import lightning"], check=True))
-        # One epoch that needs all the kernels of a fit: sparse products, the tree search and annealing.
-        fit = ["fit", "--model=NBMF", "--model.annealer=AutoAnnealer", "--model.annealer.nodes=40"]
-        fit += ["--model.annealer.width=0", "--data=MNISTDataModule", f"--data.root={data}", "--data.train_size=1000"]
-        for cache in ("cold", "warm"):
-            seconds, _ = command(*fit, "--trainer.max_epochs=1", NUMBA_CACHE_DIR=str(Path("kernels").resolve()))
-            row(f"A fit that needs every kernel, {cache} cache", seconds)
+def layer_jobs(count):
+    from qnbmf.nn import BinaryCoder
+
+    images, labels = crops(count)
+    np.savez("crops.npz", images=images, labels=labels)
+
+    def passes():
+        layer = BinaryCoder(768, 16)
+        for batch in (torch.tensor(images).flatten(1) / 255).split(128):
+            (layer(batch.requires_grad_()).sum() + layer.loss(batch, layer(batch))).backward()
+
+    fit = "fit --model=CodeClassifier --data=NumpyDataModule --data.path=crops.npz --trainer.max_epochs=1"
+    return {
+        "`BinaryCoder`, forward and backward": passes,
+        "`CodeClassifier`, one epoch": lambda: train(models.CodeClassifier(), images, labels, epochs=1),
+        "`qnbmf fit` of the same": lambda: command(f"{fit} --trainer.enable_progress_bar=false"),
+    }
 
 
-def time_nmf(data, quick):
-    header("Ten passes over MNIST at rank 40", "Time", "Relative error")
-    module = MNISTDataModule(str(data), train_size=100 if quick else None)
-    silent_trainer(max_epochs=1).fit(models.NBMF(40), MNISTDataModule(str(data), train_size=100 if quick else 2000))
-    module.setup()
-    for name, model in [("`NBMF`", models.NBMF(40)), ("`NMF`", models.NMF(40))]:
-        seconds = timed((trainer := silent_trainer(max_epochs=10)).fit, model, module)
-        row(f"{name} through the Trainer", seconds, f"{trainer.callback_metrics['train/relative_error']:.4f}")
-    rows = module.splits["train"][:][0].flatten(1).numpy()
-    for kind in (np.float32, np.float64):
-        for start in ("nndsvda", "random"):
-            peer = decomposition.NMF(40, init=start, max_iter=10, tol=0, random_state=0)
-            seconds = timed(peer.fit, rows.astype(kind))
-            error = peer.reconstruction_err_ / np.sqrt(np.square(rows).sum(dtype=float))
-            row(f"scikit-learn's NMF, `{start}` start, {kind.__name__}", seconds, f"{error:.4f}")
+def concept_jobs(count):
+    import timm
+
+    from qnbmf.preprocessing.backbones import Backbone
+
+    images, labels = crops(count, side=96)
+    np.savez("photos.npz", images=images, labels=labels // 5)
+    torch.manual_seed(0)
+    torch.save(timm.create_model(TINY_BACKBONE).state_dict(), "tiny.pt")
+    backbone = functools.partial(Backbone, TINY_BACKBONE, "tiny.pt")
+    classify = f"classify photos.npz --backbone {TINY_BACKBONE} --weights tiny.pt --out=result --overwrite"
+    return {
+        "`ConceptNBMF`": lambda: train(models.ConceptNBMF(backbone=backbone()), images, labels // 5),
+        "`PartsClassifier`": lambda: estimators.PartsClassifier(backbone=backbone()).fit(images, labels // 5),
+        "`qnbmf classify`": lambda: command(classify),
+    }
 
 
-def time_threads(data, quick):
-    header("H step of 200,000 rows", "One thread", "Two", "Ratio")
-    threads = torch.get_num_threads()
-    for name in ("mnist_k40", "faces_k35"):
-        arrays, times = np.load(data / "qubo" / f"{name}.npz"), {1: [], 2: []}
-        batch = QuboBatch(arrays["gram"], np.tile(arrays["correlation"], (1 if quick else 400, 1)))
-        for count in (1, 2, 1, 2):
-            torch.set_num_threads(count)
-            times[count].append(AutoAnnealer()(batch).seconds)
-        row(f"`{name}`", min(times[1]), min(times[2]), f"{min(times[1]) / min(times[2]):.2f}")
-    torch.set_num_threads(threads)
+def restart_jobs(count):
+    pd.DataFrame(table := planted(count)).add_prefix("feature_").to_csv("planted.csv", index=False)
+    return {
+        "`NBMF`, 3 searches of 5 epochs": lambda: train(models.NBMF(12, search_epochs=5, restarts=2), table, epochs=15),
+        "`BinaryFactorizer(n_init=3)`": lambda: estimators.BinaryFactorizer(12, 0, n_init=3).fit(table),
+        "`qnbmf factorize --n-init 3`": lambda: command(
+            "factorize planted.csv --rank 12 --n-init 3 --out=r --overwrite"
+        ),
+    }
 
 
-def time_scale(data, quick):
-    header("Memory-mapped float32 file, `NBMF` at rank 40, 3 epochs", "Trainer", "Command", "Memory")
-    module = MNISTDataModule(str(data), train_size=100 if quick else None)
-    module.setup()
-    images = module.splits["train"][:][0][:, 0].numpy()
-    for copies in [1] if quick else [1, 10]:
-        mapped = np.lib.format.open_memmap("large.npy", "w+", np.float32, (copies * len(images), 784))
-        for copy, piece in enumerate(np.split(mapped, copies)):  # Each copy is shifted its own way.
-            piece[:] = np.roll(images, divmod(copy, 3), axis=(1, 2)).reshape(-1, 784)
-        mapped.flush()
-        silent_trainer(max_epochs=1).fit(models.NBMF(40), ArrayDataModule(mapped[:2000]))
-        seconds = timed(silent_trainer(max_epochs=EPOCHS).fit, models.NBMF(40), ArrayDataModule(mapped))
-        options = ["--model=NBMF", "--data=NumpyDataModule", "--data.path=large.npy", f"--trainer.max_epochs={EPOCHS}"]
-        row(f"{len(mapped):,} × 784", seconds, *command("fit", *options))
+def sampler_jobs(count):
+    import dimod
+
+    from qnbmf.annealers import QuboSampler
+
+    model = dimod.generators.gnp_random_bqm(count, 0.3, "SPIN", random_state=0)
+    qubo, _ = model.to_qubo()
+    return {
+        "`QuboSampler.sample`": lambda: QuboSampler().sample(model),
+        "`QuboSampler.sample_qubo`, 10 reads": lambda: QuboSampler().sample_qubo(qubo, num_reads=10),
+    }
+
+
+def cluster_jobs(count):
+    pd.DataFrame(table := planted(count)).add_prefix("feature_").to_csv("planted.csv", index=False)
+    return {
+        "`QuantumKMeans`": lambda: train(models.QuantumKMeans(8), table),
+        "`QuantumClusterer`": lambda: estimators.QuantumClusterer(8, random_state=0).fit(table),
+        "`qnbmf cluster`": lambda: command("cluster planted.csv --clusters 8 --out=clusters --overwrite"),
+    }
+
+
+def time_features(options):
+    header("Interface", "Inputs", "Small", "Large")
+    for make, unit, sizes in [
+        (layer_jobs, "crops", (300, 20_000)),
+        (concept_jobs, "crops of 96 × 96", (30, 300)),
+        (restart_jobs, "rows of 50", (300, 50_000)),
+        (sampler_jobs, "spins", (20, 500)),
+        (cluster_jobs, "rows of 50", (300, 50_000)),
+    ]:
+        small = {name: quickest(job, runs=1 if options.quick else 2) for name, job in make(sizes[0]).items()}
+        for name, job in make(sizes[0] if options.quick else sizes[1]).items():
+            row(name, "{:,} or {:,} {}".format(*sizes, unit), small[name], "not run" if options.quick else timed(job))
 
 
 def main():
     sections = {name.removeprefix("time_"): value for name, value in globals().items() if name.startswith("time_")}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path)
+    parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("sections", nargs="*", default=list(sections), help="by default, all")
+    parser.add_argument("--released", type=lambda path: Path(path).resolve(), help="a checkout of version 0.1")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that it runs")
+    parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
-    data = options.data.resolve()
-    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet():
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet(), threads(1):
         warnings.filterwarnings("ignore", message="Maximum number of iterations")
+        if options.measure:
+            print(json.dumps(globals()[options.measure](options)))
+            return
         for section in options.sections:
-            sections[section](data, options.quick)
+            sections[section](options)
 
 
 if __name__ == "__main__":

@@ -5,8 +5,8 @@ from typing import Any
 from qnbmf.core import subsets
 from qnbmf.models import NBMF
 from qnbmf.models.groups import GroupNBMF
-from qnbmf.optim import CoordinateDescent
 from qnbmf.models.recommended import Recipe, recommended_factorizer
+from qnbmf.optim import CoordinateDescent
 from qnbmf.schema import Schema
 from qnbmf.structure.kinds import GROUP_KINDS, Kind
 from qnbmf.workflows.fitting import adjusted
