@@ -219,7 +219,8 @@ def layer_jobs(count):
     def passes():
         layer = BinaryCoder(768, 16)
         for batch in (torch.tensor(images).flatten(1) / 255).split(128):
-            (layer(batch.requires_grad_()).sum() + layer.loss(batch, layer(batch))).backward()
+            codes = layer(batch.requires_grad_())
+            (codes.sum() + layer.loss(batch, codes)).backward()
 
     fit = "fit --model=CodeClassifier --data=NumpyDataModule --data.path=crops.npz --trainer.max_epochs=1"
     return {

@@ -34,7 +34,7 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         kind: What X holds, which decides how the codes are found. By default its values tell. "plain" rebuilds the
             cells as closely as it can.
         n_init: The number of starts, of which the best is kept. By default it suits the kind.
-        max_iter: The most epochs; for each start, where the cells are fitted. By default it suits the data.
+        max_iter: The most epochs on all samples. By default it suits the data, of which a large set gives a subset.
         scaling: How X is scaled inside the model. Any but "auto" implies the kind "plain".
         annealer: Finds the codes in the epochs and in `transform`. `AutoAnnealer()` by default. The choice of rank, the
             search for groups and the refits stay on the local solver.
