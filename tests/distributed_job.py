@@ -34,6 +34,7 @@ EVERY_OPTION = {
     "penalty": L1Penalty(0.01),
 }
 JOBS["every option"] = (lambda: NBMF(4, steps=20, **EVERY_OPTION), with_gaps)
+JOBS["subsets"] = (lambda: NBMF(4, steps=20, subset_steps=6), digits)
 
 
 def run(folder, **settings):

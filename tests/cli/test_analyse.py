@@ -42,7 +42,7 @@ def test_missing_cells_are_guessed(tmp_path_factory):
     assert np.abs([float(line[2]) for line in lines] - 100 * PLANTED.data[GAPS]).mean() < 3
 
 
-@pytest.mark.parametrize("kind", ["gaps", "groups", "labelled", "patches"])
+@pytest.mark.parametrize("kind", ["table", "gaps", "groups", "labelled", "patches"])
 def test_predict_and_the_config_repeat_the_result(kind, tmp_path_factory):
     source, out = result(kind, tmp_path_factory)
     main(["predict", str(source), "--ckpt_path", str(out), "--out", "new"])
