@@ -51,7 +51,7 @@ def factorizer_recipe(
         arguments = {"rank": rank, "kind": kind, "seed": seed} | ({} if n_init is None else {"n_init": n_init})
         return Recipe(GroupNBMF, arguments, epochs or _MOST_GROUP_EPOCHS)
     fits_in_pool = min(samples, _POOLED_PER_PART * rank) * schema.features <= subsets.MOST_CELLS
-    if quick and fits_in_pool and not schema.has_missing:
+    if quick and fits_in_pool and rank < samples and not schema.has_missing:
         arguments = {"rank": rank, "seed": seed} | settings | ({"restarts": n_init - 1} if n_init else {})
         return _on_subsets(arguments, samples, schema.features, epochs)
     epochs = epochs or (_RATING_EPOCHS if kind == "ratings" else None)
