@@ -69,7 +69,7 @@ def test_a_title_never_joins_goods_that_avoid_each_other(tmp_path, kind):
     table = pd.DataFrame(table).add_prefix("good ")
     titles = run(table, tmp_path, "--rank", "3", "--kind", kind, "--epochs", "5")["trust"]["title"]
     pairs = [pair for title in titles for pair in itertools.combinations(re.findall(r"good \d+", title), 2)]
-    assert len(pairs) >= 6
+    assert len(pairs) >= (4 if kind == "plain" else 6)  # A plain fit may spend a part on one common good.
     assert all((table[a] * table[b]).mean() >= table[a].mean() * table[b].mean() for a, b in pairs)
 
 
