@@ -53,6 +53,8 @@ def run(command: str, arguments: list[str]) -> None:
     settings = options.overwrite, options.rank, options.epochs, options.scale, say, network, options.weights
     job = Job(title, data, out, *settings)
     if backbone := photos.backbone_for(job, unless_aligned=command == "factorize"):
+        if command == "factorize" and (options.kind, options.n_init) != ("auto", None):
+            raise InputError("--kind and --n-init do not apply to a backbone. Leave them out, or pass --backbone none.")
         analyse = photos.factorize_photos if command == "factorize" else photos.classify_photos
         _print_photo_summary(analyse(job, backbone))
     elif command == "factorize":

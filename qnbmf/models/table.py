@@ -18,6 +18,7 @@ from qnbmf.progress import tracked
 
 _PENALTIES = (100.0, 10.0, 1.0, 0.1)
 _MOST_SAMPLES, _MOST_CELLS, _MOST_PRODUCTS = 20_000, 2**24, 2**26  # For the linear model. Products count the classes.
+_MOST_CLASSES = 100  # With more, that leaves each class too few samples.
 _BLENDS = 11
 
 
@@ -25,7 +26,8 @@ class TableNBMF(ClasswiseNBMF):
     """A tabular `ClasswiseNBMF` whose scores are blended with those of logistic regression.
 
     Parts catch values that count only together, and the linear model many weak trends. It sees each column as it is and
-    straightened. Its penalty and the blend are those that predict the held-out folds best.
+    straightened. Its penalty and the blend are those that predict the held-out folds best. With over 100 classes the
+    parts decide alone.
     """
 
     centre: Tensor
@@ -104,12 +106,12 @@ class TableNBMF(ClasswiseNBMF):
 
     def fit_read_out(self) -> tuple[Tensor, Tensor]:
         part_scores, scored_labels = super().fit_read_out()
+        if self.blocks > _MOST_CLASSES:
+            return part_scores, scored_labels
         rows, _, _, indices = map(torch.cat, zip(*self._last_epoch[1], strict=True))
         scored = indices % self.training_data.views == 0
-        held, held_folds = (
-            distributed.joined(self._inputs(rows[scored])),
-            distributed.joined(self._folds[indices[scored]]),
-        )
+        held = distributed.joined(self._inputs(rows[scored]))
+        held_folds = distributed.joined(self._folds[indices[scored]])
         inputs, labels, folds = self._linear_data()
         centre = inputs.nanmean(dim=0).nan_to_num()
         inputs, held = (inputs - centre).nan_to_num_(), (held - centre).nan_to_num_()
