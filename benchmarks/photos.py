@@ -1,6 +1,6 @@
 """Photos: accuracy beside the linear probe, our parts beside k-means and NMF, and the cost beside the backbone's.
 
-python benchmarks/photos.py DATA [accuracy] [parts] [cost] [--sets NAME ...] [--quick]
+python benchmarks/photos.py DATA [fit] [command] [accuracy] [parts] [--sets NAME ...] [--quick]
 
 DATA/photos holds a folder of classes for each set. The defaults were chosen on every second photo of the three usual
 sets, counted from the first, so accuracy is also given for the others alone.
@@ -103,7 +103,7 @@ def nmf_parts(tokens: torch.Tensor, seed: int):
 
 
 def parts(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: bool) -> None:
-    """All three learn from the same uniform draw of tokens, and get the same read-out, without saliency."""
+    """All three learn from the same uniform draw of tokens, and get one read-out: ridge on cube roots of mean codes."""
     methods, results, agreements = {"binary": binary_parts, "k-means": kmeans_parts, "NMF": nmf_parts}, {}, {}
     for seed in range(1 if quick else PART_SPLITS):
         train, test = split(data, 200, seed)
@@ -117,7 +117,7 @@ def parts(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: boo
             basis, coder = learn(drawn, seed)
             codes = [coder(own.flatten(0, 1)).unflatten(0, own.shape[:2]) for own in (known, new)]
             seconds = time.process_time() - began
-            seen, unseen = (ConceptNBMF.features(own.mean(dim=1)) for own in codes)
+            seen, unseen = (own.mean(dim=1).double() ** (1 / 3) for own in codes)
             prior = part_prior(seen, basis.double())
             weights, _ = fit_linear(seen, targets - targets.mean(dim=0), prior, 0.25, torch.arange(len(seen)))
             right = ((unseen @ weights + targets.mean(dim=0)).argmax(dim=1).numpy() == labels_of(test)).mean()
@@ -135,46 +135,42 @@ def parts(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: boo
         )
 
 
-def cost(folder: Path, data: ImageFolderDataModule, quick: bool) -> None:
-    """Compare the CPU time of a fit, and of the whole command, with the part of it that is spent in the network."""
+def cost(folder: Path, data: ImageFolderDataModule, backbone: Backbone, job: str) -> None:
+    """Compare the CPU time of a "fit", or of the whole "command", with the part of it that is spent in the network."""
     in_network, forward = [], Backbone._maps
 
-    def timed(backbone: Backbone, images: torch.Tensor):
-        began, maps = time.process_time(), forward(backbone, images)
+    def timed(own: Backbone, images: torch.Tensor):
+        began, maps = time.process_time(), forward(own, images)
         in_network.append(time.process_time() - began)
         return maps
 
     Backbone._maps = timed
-    with tempfile.TemporaryDirectory() as out:
-        jobs = {
-            "a fit": lambda: trained(data, Backbone(), data.splits["train"], 0),
-            "classify": lambda: qnbmf(["classify", str(folder), "--out", out]),
-        }
-        for job in ["a fit"] if quick else jobs:
-            in_network.clear()
-            began = time.process_time()
-            jobs[job]()
-            seconds, peak = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-            ratio = seconds / sum(in_network)
-            print(
-                f"{folder.name}, {job}: {seconds:.0f} CPU s, {ratio:.2f} times the network's, {peak:.1f} GB", flush=True
-            )
+    began = time.process_time()
+    if job == "fit":
+        trained(data, backbone, data.splits["train"], 0)
+    else:
+        with tempfile.TemporaryDirectory() as out:
+            qnbmf(["classify", str(folder), "--out", out])
     Backbone._maps = forward
+    seconds, peak = time.process_time() - began, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    ratio = seconds / sum(in_network)
+    print(f"{folder.name}, {job}: {seconds:.0f} CPU s, {ratio:.2f} times the network's, {peak:.1f} GB", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("measures", nargs="*", default=["accuracy", "parts", "cost"])
+    parser.add_argument("measures", nargs="*", default=["fit", "command", "accuracy", "parts"])
     parser.add_argument("--sets", nargs="+", default=["flowers", "trashnet", "elpv"])
     parser.add_argument("--quick", action="store_true", help="only check that it runs")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", message="Maximum number of iterations")
     for name in options.sets:
         data, backbone = read(folder := options.data / "photos" / name, options.quick), Backbone()
-        if "cost" in options.measures:
-            cost(folder, data, options.quick)
         with backbone.caching():
+            for job in ("fit", "command"):  # The fit comes first, while the cache is empty.
+                if job in options.measures:
+                    cost(folder, data, backbone, job)
             for measure in (accuracy, parts):
                 if measure.__name__ in options.measures:
                     measure(name, data, backbone, options.quick)

@@ -35,7 +35,7 @@ class ConceptNBMF(CalibratedNBMF):
     """Gives each patch token of a frozen backbone a binary code, and reads the class from the area of each part.
 
     Tokens are centred on the training mean and brought to length 1. Signed parts are learnt from a draw of them,
-    without labels. An image's `features` are the cube roots of the fractions of it that the parts cover, and its class
+    without labels. An image's `features` are the square roots of the fractions of it that the parts cover, and its class
     scores are linear in those. Outputs are "probabilities", if the data has classes, and as "codes" the fractions.
     `Trainer.predict` adds the `masks`.
 
@@ -80,7 +80,7 @@ class ConceptNBMF(CalibratedNBMF):
         tokens_per_epoch: int = 12_000,
         shrink: float = 0.3,
         focus: float = 0.4,
-        ridge: float = 0.25,
+        ridge: float = 0.4,
         classify: bool = True,
         **settings: Any,
     ) -> None:
@@ -147,7 +147,7 @@ class ConceptNBMF(CalibratedNBMF):
     @staticmethod
     def features(areas: Tensor) -> Tensor:
         """Return what the read-out sees, in float64, for `areas`: the fractions of images that the parts cover."""
-        return areas.double() ** (1 / 3)
+        return areas.double().sqrt()
 
     @torch.no_grad()
     def masks(self, samples: Tensor) -> Tensor:
