@@ -35,7 +35,7 @@ class ConceptNBMF(CalibratedNBMF):
     """Gives each patch token of a frozen backbone a binary code, and reads the class from the area of each part.
 
     Tokens are centred on the training mean and brought to length 1. Signed parts are learnt from a draw of them,
-    without labels. An image's `features` are the square roots of the fractions of it that the parts cover, and its class
+    without labels. An image's `features` are the square roots of the fractions of it that parts cover, and its class
     scores are linear in those. Outputs are "probabilities", if the data has classes, and as "codes" the fractions.
     `Trainer.predict` adds the `masks`.
 
