@@ -30,7 +30,11 @@ class Planted:
         return Path("ran").touch, ()
 
 
-@pytest.mark.parametrize("content", [{"weight": Planted()}, {"weight": torch.ones(3)}, {}, "text"], ids=str)
+@pytest.mark.parametrize(
+    "content",
+    [{"weight": Planted()}, {"weight": torch.ones(3)}, {}, "text"],
+    ids=["code", "other weights", "empty", "text"],
+)
 def test_a_file_with_code_or_other_weights_is_refused(content):
     torch.save(content, "bad.pth")
     with pytest.raises(InputError, match="does not hold the weights"):
