@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import torch
 from lightning.pytorch import Callback, Trainer
-from torch import Tensor
 
 from qnbmf.integration.batches import unpack
 from qnbmf.models import NBMF
+from qnbmf.models.base import Outputs
 from qnbmf.report.findings import Replay
 from qnbmf.report.usage import Usage
 
@@ -61,18 +61,18 @@ class UsageRecorder(Callback):
         self.usage.add(*unpack(batch), outputs)
 
 
-class CodeRecorder(Callback):
-    """Keeps the codes of a prediction."""
+class OutputRecorder(Callback):
+    """Keeps the codes and any probabilities of a prediction."""
 
     def __init__(self) -> None:
-        self._batches: list[Tensor] = []
+        self._batches: list[Outputs] = []
 
     @property
-    def codes(self) -> Tensor:
-        """Shape (samples, rank), on the CPU."""
-        return torch.cat(self._batches)
+    def outputs(self) -> Outputs:
+        """Those of all samples, on the CPU."""
+        return {name: torch.cat([batch[name] for batch in self._batches]) for name in self._batches[0]}
 
     def on_predict_batch_end(
         self, trainer: Trainer, pl_module: Any, outputs: Any, batch: Any, batch_idx: int, dataloader_idx: int = 0
     ) -> None:
-        self._batches.append(outputs["codes"].cpu())
+        self._batches.append({name: outputs[name].cpu() for name in ("codes", "probabilities") if name in outputs})

@@ -108,15 +108,15 @@ def _print_photo_summary(findings: "PhotoFindings") -> None:
     if findings.evaluation:
         _print_scores(findings.evaluation)
     else:
-        explained = max(0, findings.explained)
+        explained = max(0, 1 - findings.unexplained)
         print(f"At rank {findings.model.rank}, the parts explain {explained:.0%} of the variation between patches.")
 
 
 def _print_summary(findings: "Findings") -> None:
     if findings.evaluation:
         _print_scores(findings.evaluation)
-    elif (explained := findings.usage.explained) is not None:
-        print(f"At rank {len(findings.model.parts)}, the parts explain {max(0, explained):.0%} of the variation.")
+    elif (unexplained := findings.usage.unexplained) is not None:
+        print(f"At rank {len(findings.model.parts)}, the parts explain {max(0, 1 - unexplained):.0%} of the variation.")
     if findings.trust:
         from qnbmf.report.verdicts import terminal_lines
 

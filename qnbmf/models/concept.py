@@ -20,6 +20,7 @@ from qnbmf.integration.batches import unpack
 from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs, inference
 from qnbmf.models.calibrated import CalibratedNBMF
+from qnbmf.models.explains import Explains, contest
 from qnbmf.optim import CoordinateDescent
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE, Backbone, name_and_weights
 from qnbmf.preprocessing.scaling import Scaler, Scaling
@@ -156,8 +157,12 @@ class ConceptNBMF(CalibratedNBMF):
             return self._masks(self.rows(samples))
 
     @torch.no_grad()
-    def explain(self, samples: Tensor) -> Outputs:
+    def explain(self, samples: Tensor, rivals: Tensor | None = None) -> Outputs:
         """Divide each image's margin, the log of its likeliest class's probability over the runner-up's, among parts.
+
+        Args:
+            samples: A batch.
+            rivals: For each sample, a class to take the runner-up's place, such as the true one.
 
         Returns:
             "predicted" and "rival", the two classes; "margin"; "bias", which depends on the two classes alone;
@@ -167,13 +172,13 @@ class ConceptNBMF(CalibratedNBMF):
         masks, weights = self.masks(samples), self.class_weights.double()
         outputs = self._outputs(masks)
         features = self.features(outputs["codes"])
-        logits, (predicted, rival) = (top := self._logits(features).topk(2, dim=1)).values, top.indices.T
+        predicted, rival, margin = contest(self._logits(features), rivals)
         contributions = features * (weights.T[predicted] - weights.T[rival])
         by_cell = contributions / masks.sum(dim=(2, 3)).clamp_min(1)
         return outputs | {
             "predicted": predicted,
             "rival": rival,
-            "margin": logits[:, 0] - logits[:, 1],
+            "margin": margin,
             "bias": self.calibration.bias[predicted].double() - self.calibration.bias[rival],
             "contributions": contributions,
             "evidence": torch.einsum("nk,nkrc->nrc", by_cell, masks.double()),
@@ -188,6 +193,12 @@ class ConceptNBMF(CalibratedNBMF):
         self._note_batch(batch_idx, len(samples))
         masks = self.masks(samples)
         return self._outputs(masks) | {"masks": masks}
+
+    @property
+    def explains(self) -> Explains:
+        if not self.needs_labels:
+            return Explains(samples=False)
+        return Explains(samples=False, decisions="by_part", class_weights=self.class_weights)
 
     def decode(self, outputs: Outputs) -> None:
         return None

@@ -10,6 +10,7 @@ from qnbmf.core import Batch, Statistics, decode
 from qnbmf.core.state import check_rank
 from qnbmf.models.base import Outputs
 from qnbmf.models.epochs import EpochModel
+from qnbmf.models.explains import Explains
 from qnbmf.schema import Schema
 
 
@@ -66,6 +67,16 @@ class Factorization(EpochModel):
         """A sample that has no part, in the user's units, shape (features,)."""
         decoded = self.decode({"codes": self.basis.new_zeros(1, len(self.parts))})
         return torch.zeros_like(self.parts[0]) if decoded is None else self.scaler.inverse(decoded[0])
+
+    @property
+    def explains(self) -> Explains:
+        """What the trained model can explain."""
+        return Explains()
+
+    @torch.no_grad()
+    def explain(self, samples: Tensor, rivals: Tensor | None = None) -> Outputs:
+        """Return the outputs for `samples`, with any grounds that `explains` offers against the classes `rivals`."""
+        return self(samples)
 
     def decode(self, outputs: Outputs) -> Tensor | None:
         return decode(outputs["codes"], self.basis.detach(), self.offset)[:, : self.schema.features]

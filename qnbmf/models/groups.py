@@ -14,6 +14,7 @@ from qnbmf.core import Batch, Objective, Statistics, alternation, coding, decode
 from qnbmf.core.basis import least_squares, minimise
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.models.base import Outputs
+from qnbmf.models.explains import Explains
 from qnbmf.models.nbmf import NBMF
 from qnbmf.optim import CoordinateDescent
 from qnbmf.preprocessing.scaling import Scaling
@@ -93,6 +94,10 @@ class GroupNBMF(NBMF):
     @property
     def intercept(self) -> Tensor:
         return torch.zeros_like(self.parts[0]) if self.is_exclusive else super().intercept
+
+    @property
+    def explains(self) -> Explains:
+        return Explains(groups=True, exclusive=self.is_exclusive, counts=self.kind in {"counts", "words", "baskets"})
 
     def build(self) -> None:
         self.objective = dataclasses.replace(self.objective, prior=None)

@@ -19,6 +19,7 @@ from qnbmf.core.search import Search
 from qnbmf.core.state import Start
 from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
+from qnbmf.models.explains import Explains
 from qnbmf.models.factorization import Factorization
 from qnbmf.optim import ClampedRMSprop
 from qnbmf.preprocessing.scaling import SHIFTING
@@ -129,6 +130,10 @@ class NBMF(Factorization):
         """The state of the alternation, whose tensors are this module's."""
         self._state.basis, self._state.offset = self.basis, self.offset  # A move to another device replaces buffers.
         return self._state
+
+    @property
+    def explains(self) -> Explains:
+        return Explains(noisy_epochs=self._settings.search.length)
 
     def build(self) -> None:
         self._state = state = State.zeros(self.settings, self.rank, self.width, self.blocks)

@@ -18,6 +18,7 @@ from qnbmf.errors import InputError, check_at_least
 from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
 from qnbmf.models.calibrated import CalibratedNBMF
+from qnbmf.models.explains import Explains, contest
 from qnbmf.preprocessing import patches
 from qnbmf.qubo import QuboBatch
 from qnbmf.schema import Schema
@@ -212,19 +213,27 @@ class PatchNBMF(CalibratedNBMF):
         scores = torch.cat([self.read_out(some) for some in features.split(_IMAGES_AT_ONCE)])
         return {"codes": fractions, "probabilities": self.calibration(scores)}
 
+    @property
+    def explains(self) -> Explains:
+        return Explains(samples=False, decisions="by_part", class_weights=self.class_weights)
+
     def decode(self, outputs: Outputs) -> None:
         return None
 
     @torch.no_grad()
-    def explain(self, samples: Tensor) -> Outputs:
+    def explain(self, samples: Tensor, rivals: Tensor | None = None) -> Outputs:
         """Divide each image's margin, the log of its likeliest class's probability over the runner-up's, among causes.
 
         Each feature gets its term of `KernelRidge.secant_gradients`. What those leave, which holds the classes' biases,
         goes to the features in proportion to their squares, whose sum is 1.
 
+        Args:
+            samples: A batch.
+            rivals: For each sample, a class to take the runner-up's place, such as the true one.
+
         Returns:
             "contributions" (samples, rank), by part, and "brightness" (samples,), which together add up to the margin;
-            "evidence" (samples, height, width), the same by pixel; "margin"; and "probabilities".
+            "evidence" (samples, height, width), the same by pixel; "margin"; "rival"; and "probabilities".
         """
         rows, pieces = self.rows(samples), []
         self._check_read_out()
@@ -232,18 +241,19 @@ class PatchNBMF(CalibratedNBMF):
             windows = self.grid.windows(maps)
             features = _unit_roots(windows @ maps)
             scores = self.read_out(features)
-            logits, classes = self.calibration.logits(scores).topk(2, dim=1)
-            margin = logits[:, 0] - logits[:, 1]
-            credit = (
-                self.read_out.secant_gradients(features, *classes.T) * features * self.calibration.inverse_temperature
-            )
+            done = sum(len(piece[0]) for piece in pieces)
+            asked = None if rivals is None else rivals[done : done + len(maps)]
+            predicted, rival, margin = contest(self.calibration.logits(scores), asked)
+            gradients = self.read_out.secant_gradients(features, predicted, rival)
+            credit = gradients * features * self.calibration.inverse_temperature
             credit += (margin - credit.sum(dim=1))[:, None] * features.square()
             credit = credit.to(maps).unflatten(1, (len(windows), -1))
             by_position = (windows.T @ (credit / (windows @ maps).clamp_min(1e-30)) * maps).sum(dim=2)
-            pieces.append((self.calibration(scores), self.grid.spread(by_position), credit.sum(dim=1), margin.to(maps)))
-        probabilities, evidence, credit, margin = map(torch.cat, zip(*pieces, strict=True))
+            evidence = self.grid.spread(by_position)
+            pieces.append((self.calibration(scores), evidence, credit.sum(dim=1), margin.to(maps), rival))
+        probabilities, evidence, credit, margin, rival = map(torch.cat, zip(*pieces, strict=True))
         by_part = {"contributions": credit[:, : self.rank], "brightness": credit[:, self.rank :].sum(dim=1)}
-        return {"probabilities": probabilities, "evidence": evidence, "margin": margin} | by_part
+        return {"probabilities": probabilities, "evidence": evidence, "margin": margin, "rival": rival} | by_part
 
     def _labelled_features(self, wanted: Tensor) -> Iterator[tuple[Tensor, Tensor]]:
         """Yield the features and the target scores of this process's training images that are `wanted`."""

@@ -13,6 +13,7 @@ from qnbmf.core.linear import fit_logistic
 from qnbmf.core.state import Start
 from qnbmf.models.base import Outputs, inference
 from qnbmf.models.classwise import ClasswiseNBMF, distance_scores
+from qnbmf.models.explains import Explains, contest
 from qnbmf.preprocessing.scaling import Scaling
 from qnbmf.progress import tracked
 
@@ -46,6 +47,10 @@ class TableNBMF(ClasswiseNBMF):
         settings["tabular"] = True
         super().__init__(rank, alpha=alpha, start=start, scaling=scaling, **settings)
 
+    @property
+    def explains(self) -> Explains:
+        return Explains(decisions="by_feature", class_weights=self.class_weights)
+
     def build(self) -> None:
         super().build()
         self.register_buffer("centre", torch.zeros(self.width))
@@ -62,8 +67,12 @@ class TableNBMF(ClasswiseNBMF):
         return self.parts_weight * distance_scores(errors) + trends
 
     @torch.no_grad()
-    def explain(self, samples: Tensor) -> Outputs:
+    def explain(self, samples: Tensor, rivals: Tensor | None = None) -> Outputs:
         """Divide each margin, the log of the likeliest class's probability over the runner-up's, among features.
+
+        Args:
+            samples: A batch.
+            rivals: For each sample, a class to take the runner-up's place, such as the true one.
 
         Returns:
             "predicted" and "rival", the two classes; "margin"; "bias", their margin for an average sample, parts aside;
@@ -75,15 +84,15 @@ class TableNBMF(ClasswiseNBMF):
             rows = self.rows(samples)
             errors, codes = self._compete(prepared := self._prepared(rows), self.basis)
             scores, each = self.class_scores(rows, errors), torch.arange(len(rows))
-            logits, classes = self.calibration.logits(scores).topk(2, dim=1)
-            (predicted, rival), beta = classes.T, self.calibration.inverse_temperature.double()
+            predicted, rival, margin = contest(self.calibration.logits(scores), rivals)
+            beta = self.calibration.inverse_temperature.double()
             own, theirs = (self._in_blocks(codes[each, owners], owners) for owners in (predicted, rival))
             near, far = (
                 (prepared - found.double() @ self.basis.double()).square().nan_to_num() for found in (own, theirs)
             )
             # The scores differ by (√far − √near)/mean, which is Σ(far − near) over (√far + √near) × mean.
             distances = errors.double().sqrt()
-            divisor = (distances.gather(1, classes).sum(dim=1) * distances.mean(dim=1)).clamp_min(1e-30)
+            divisor = ((distances[each, predicted] + distances[each, rival]) * distances.mean(dim=1)).clamp_min(1e-30)
             by_parts = beta * self.parts_weight * (far - near) / divisor[:, None]
             by_value = (
                 beta
@@ -98,7 +107,7 @@ class TableNBMF(ClasswiseNBMF):
             "probabilities": self.calibration(scores),
             "predicted": predicted,
             "rival": rival,
-            "margin": logits[:, 0] - logits[:, 1],
+            "margin": margin,
             "bias": biases[predicted] - biases[rival],
             "by_value": torch.add(*by_value.chunk(2, dim=1)),
             "by_parts": torch.add(*by_parts.chunk(2, dim=1)),

@@ -178,8 +178,17 @@ class Scaler(ResizableBuffers):
     def inverse(self, scaled: Tensor, rows: Tensor | None = None) -> Tensor:
         """Return `scaled` in the user's units. Given the unscaled `rows` behind it, each gets its size back."""
         if self.size and rows is not None:
-            scaled = scaled * self._excess(cells.divided(outliers.clamped(rows, self.limits), self.divisor))
+            scaled = scaled * self.size_factors(rows)
         return self.in_user_units(scaled) + self.offset
+
+    def size_factors(self, rows: Tensor) -> Tensor:
+        """Return by how much each of the unscaled `rows` is shrunk, shape (samples, 1), if there is a `size`."""
+        return self._excess(cells.divided(outliers.clamped(rows, self.limits), self.divisor))
+
+    @property
+    def is_additive(self) -> bool:
+        """Whether parts add up in the user's units as well."""
+        return self.scaling != "log"
 
     def in_user_units(self, parts: Tensor) -> Tensor:
         """Return what each of `parts`, shape (rank, features), adds to a sample of ordinary size that has no other."""

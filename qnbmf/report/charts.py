@@ -2,6 +2,7 @@
 
 import functools
 import re
+import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -16,6 +17,7 @@ from matplotlib.ticker import NullFormatter
 
 _COLOURS = [*colormaps["tab10"](range(10)), *colormaps["tab20"](range(1, 20, 2))]
 _MARKERS = "osD^vP*X"
+_PHONE_INCHES, _PHONE_LETTERS = 3.7, 36
 _WORDS = {
     "best_epoch/": "best epoch's ",
     "train/": "training ",
@@ -60,10 +62,11 @@ def in_words(metric: str) -> str:
 
 
 @rc_context({"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False})
-def chart_figure(chart: Chart, rows: pd.DataFrame, axes: Sequence[str]) -> Figure:
+def chart_figure(chart: Chart, rows: pd.DataFrame, axes: Sequence[str], narrow: bool = False) -> Figure:
     """Draw `chart` from `rows`, which have the columns "model", `axes` and the metrics.
 
     There is a series for each model and value of the other axes. A model that ignores `chart.x` has "" there.
+    A `narrow` figure suits a phone: its panels lie below each other, and long names take several lines.
     """
     others = [axis for axis in axes if axis != chart.x and len(set(rows[axis]) - {""}) > 1]
     names = rows["model"]
@@ -77,11 +80,23 @@ def chart_figure(chart: Chart, rows: pd.DataFrame, axes: Sequence[str]) -> Figur
         lead = names + ": " if names.nunique() > 1 else ""
         each = [rows.assign(series=lead + chart.name(name), value=rows[name]) for name in metrics]
         rows, panels = pd.concat(each), [["value"]]
-    height = 1.4 + 0.3 * names.nunique() * len(panels[0]) ** 0.7 if lying else 3.6 + 0.07 * names.nunique()
-    figure = Figure((max(7.5, 1.5 + 3.3 * len(panels)), min(height, 30)), layout="constrained")
+    letters = _PHONE_LETTERS if narrow else 3 * _PHONE_LETTERS
+    if lying:
+        rows = rows.assign(series=[textwrap.fill(name, letters // 2) for name in rows.series])
+    lines = max(len(textwrap.wrap(name, letters // 2 if lying else letters)) for name in rows.series)
+    count = rows.series.nunique()
+    if lying:
+        height = 1.4 + count * max(0.3 * len(panels[0]) ** 0.7, 0.18 * lines)
+        size = (_PHONE_INCHES, height * len(panels)) if narrow else (max(7.5, 1.5 + 3.3 * len(panels)), height)
+    elif narrow:
+        size = _PHONE_INCHES, 0.4 + 2.4 * len(panels) + count * (0.08 + 0.16 * lines)
+    else:
+        size = max(7.5, 1.5 + 3.3 * len(panels)), 3.6 + 0.07 * count
+    figure = Figure((size[0], min(size[1], 60 if narrow else 30)), layout="constrained")
+    grid = figure.subplots(*((len(panels), 1) if narrow else (1, len(panels))), squeeze=False, sharey=lying)
     entries: dict[str, Any] = {}  # For the legend. matplotlib's own list would skip a name that begins with "_".
     first: dict[str, Axes] = {}  # Panels of one quantity share their scale.
-    for panel, shown in zip(figure.subplots(1, len(panels), squeeze=False, sharey=lying)[0], panels, strict=True):
+    for panel, shown in zip(grid.flat, panels, strict=True):
         if lying:
             entries |= _model_bars(panel, rows, chart, shown)
         else:
@@ -90,13 +105,13 @@ def chart_figure(chart: Chart, rows: pd.DataFrame, axes: Sequence[str]) -> Figur
             entries |= _against(panel, rows, chart, shown[0])
         panel.set_axisbelow(True)
     if entries:
-        columns = 2 if max(map(len, entries)) > 28 else 3
+        columns = 1 if narrow else 2 if max(map(len, entries)) > 28 else 3
         blanks = [""] * len(entries)
         legend = figure.legend(entries.values(), blanks, loc="outside lower center", ncols=columns, frameon=False)
         for text, label in zip(legend.get_texts(), entries, strict=True):
-            text.set_text(label)
+            text.set_text(textwrap.fill(label, letters))
     if chart.title:
-        figure.suptitle(chart.title)
+        figure.suptitle(textwrap.fill(chart.title, letters))
     return figure
 
 

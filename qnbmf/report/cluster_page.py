@@ -11,7 +11,7 @@ from scipy import sparse
 
 from qnbmf.models.kmeans import QuantumKMeans
 from qnbmf.report.clusters import COMPONENTS, groups_figure, plane_of
-from qnbmf.report.page import percent
+from qnbmf.report.formats import percent
 from qnbmf.report.parts import feature_names
 from qnbmf.report.standalone import figure_uri, render_template
 

@@ -6,13 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from qnbmf.datamodules.samples import Samples
 from qnbmf.models.factorization import Factorization
 from qnbmf.qubo import Floats
 from qnbmf.report.annotations import Association
+from qnbmf.report.listing import Listing
 from qnbmf.report.usage import Usage
 from qnbmf.structure.kinds import Kind
 from qnbmf.structure.stability import STABLE
 from qnbmf.structure.support import Support
+
+_GRID_CLASSES, _MOST_MIXUPS = 30, 15
 
 
 @dataclass(frozen=True)
@@ -108,12 +112,36 @@ class Score:
 
 
 @dataclass(frozen=True)
+class Mixups:
+    """The commonest of a `count` of kinds of mistake: the true class, the predicted one, and how often."""
+
+    shown: list[tuple[int, int, int]]
+    count: int
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    """Our classifier's score, then the baselines'. `confusion[i, j]` counts samples of class i that we called j."""
+    """Our classifier's score, then the baselines'.
+
+    Attributes:
+        confusion: At [i, j], the number of samples of class i that we called j.
+        trained: The number of samples that the saved model trained on.
+        folds: The number of folds behind the scores, or 0 if the saved model was itself scored.
+    """
 
     scores: tuple[Score, ...]
     confusion: NDArray[np.int64]
     trained: int
+    folds: int = 0
+
+    def mixups(self) -> Mixups | None:
+        """Return the commonest mistakes, if there are too many classes to show `confusion` whole."""
+        if len(self.confusion) <= _GRID_CLASSES:
+            return None
+        wrong = self.confusion - np.diag(self.confusion.diagonal())
+        count = int(np.count_nonzero(wrong))
+        order = np.argsort(-wrong, axis=None, kind="stable")[: min(_MOST_MIXUPS, count)]
+        return Mixups([(*divmod(int(index), len(wrong)), int(wrong.flat[index])) for index in order], count)
 
 
 @dataclass(frozen=True)
@@ -124,15 +152,6 @@ class Filling:
     cells: int
     error: float
     column_error: float
-
-
-@dataclass(frozen=True)
-class Examples:
-    """The samples that a reader can choose from, with their IDs, and their class numbers if they have any."""
-
-    samples: Tensor
-    names: list[str]
-    labels: list[int] | None
 
 
 @dataclass
@@ -154,8 +173,9 @@ class Findings:
     Attributes:
         title: The name of the data.
         model: The trained model.
-        usage: How the samples use its parts.
-        names: The ID of each sample in `usage`.
+        samples: Those that the result's files describe.
+        usage: How they use the model's parts.
+        listing: A line for each of them.
         notes: What the reader should know about how the data was read and used.
         sample_kind: What a sample of a table is called, such as "basket".
         feature_kind: What its features are, such as "movieId".
@@ -166,13 +186,13 @@ class Findings:
 
     title: str
     model: Factorization
+    samples: Samples
     usage: Usage
-    names: NDArray[np.generic]
+    listing: Listing
     replay: Replay
     notes: list[str]
     sample_kind: str = "row"
     feature_kind: str = "Feature"
-    examples: Examples | None = None
     rank_choice: RankChoice | None = None
     evaluation: Evaluation | None = None
     filling: Filling | None = None
@@ -180,3 +200,16 @@ class Findings:
     trust: Trust | None = None
     titles: list[str] = field(default_factory=list)
     associations: list[list[Association]] = field(default_factory=list)
+
+    @property
+    def shows_images(self) -> bool:
+        """Whether samples are drawn. A model that weighs each pixel by itself has taken them for a table."""
+        return self.model.schema.is_image and self.usage.explains.decisions != "by_feature"
+
+    @property
+    def curve(self) -> dict[int, float]:
+        """The unexplained variation after each epoch, ending with the result's. A classifier is not measured by it."""
+        if self.evaluation or self.usage.unexplained is None or not self.replay.errors:
+            return {}
+        curve = {epoch: self.usage.unexplained_at(error) for epoch, error in self.replay.errors.items()}
+        return curve | {max(curve): self.usage.unexplained}

@@ -1,113 +1,123 @@
-"""report.html: one file that needs no network. Templates escape all text, and the script only shows and hides."""
+"""report.html for a factorization or a classifier without a backbone."""
 
-import math
+import itertools
 from typing import Any
 
-import jinja2
 import numpy as np
+import torch
 
-from qnbmf import __version__
 from qnbmf.datamodules.wording import counted
-from qnbmf.models.groups import GroupNBMF
-from qnbmf.report import parts, replay
-from qnbmf.report.examples import explain
-from qnbmf.report.findings import Evaluation, Findings
-from qnbmf.report.pictures import data_uri, part_tiles
+from qnbmf.report import parts, pictures, replay
+from qnbmf.report.browser import render_with_browser
+from qnbmf.report.details import details_of
+from qnbmf.report.findings import Findings
+from qnbmf.report.formats import amount
 from qnbmf.report.titles import titles
-from qnbmf.report.usage import NO_PART
+from qnbmf.report.usage import NO_PART, Usage
 from qnbmf.structure.stability import STABLE
 
-_MOST_OVERLAPS, _MOST_IDLE, _MOST_MIXUPS = 16, 100, 15
+_MOST_OVERLAPS = 16
+_UNFOLDED, _UNFOLDED_IN_A_CLASS, _UNFOLDED_PATCHES = 40, 4, 11  # Cards that show without a click.
+_LARGE_PICTURES = 40  # With more cards than this, their pictures are smaller.
+_RISE = 0.002  # A smaller one does not show in the training curve.
 
 
 def render(findings: Findings, files: dict[str, str]) -> str:
     """Return the page. `files` names each file of the result, with a line on what it holds."""
-    return fill("report.html", **_context(findings), files=files)
-
-
-def fill(template: str, **context: Any) -> str:
-    """Return the page that one of our templates makes of `context`."""
-    loader = jinja2.PackageLoader("qnbmf.report")
-    environment = jinja2.Environment(
-        loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
-    )
-    environment.filters |= {"amount": amount, "percent": percent, "counted": counted, "signed": with_sign}
-    return environment.get_template(template).render(context, version=__version__)
-
-
-def amount(value: float) -> str:
-    """Write a value with three figures or as a whole number. A missing one is a dash."""
-    if math.isnan(value):
-        return "–"
-    if value and not 1e-4 <= abs(value) < 1e12:
-        return f"{value:.2e}"
-    return f"{value:,.0f}" if abs(value) >= 99.95 or value == round(value) else f"{value:#.3g}"
-
-
-def with_sign(value: float) -> str:
-    """Write a contribution with its sign and two decimals."""
-    return f"{value:+z.2f}".replace("-", "−")
-
-
-def percent(share: float, decimals: int = 0) -> str:
-    """Write a share, never rounded to none or to all."""
-    if math.isnan(share):
-        return "–"
-    step = 10.0 ** -(decimals + 2)
-    if 0 < share < step / 2:
-        return f"<{step:.{decimals}%}"
-    return f">{1 - step:.{decimals}%}" if 1 - step / 2 <= share < 1 else f"{share:.{decimals}%}"
-
-
-def _context(findings: Findings) -> dict[str, Any]:
-    model, usage = findings.model, findings.usage
-    cards = parts.cards(usage)
-    examples = explain(usage, findings.examples) if findings.examples else []
-    mentioned = {card.number for card in cards}
-    mentioned |= {part for example in examples for part in [*example.parts, *dict(example.contributions)]}
-    signed = not usage.has_codes
+    model, usage, is_image = findings.model, findings.usage, findings.shows_images
+    facts = {
+        "noun": "image" if model.schema.is_image else findings.sample_kind,
+        "feature": findings.feature_kind,
+        "features": model.schema.features,
+        "classes": model.schema.class_names,
+        "parts": len(model.parts),
+        "titles": [] if is_image else findings.titles or titles(usage, findings.feature_kind),
+        "pictures": is_image,
+        "unexplained": usage.unexplained,
+        "multiplies": not model.scaler.is_additive,
+        "has_offset": bool(model.intercept.any()),
+    }
+    cards = parts.cards(usage, is_image)
     context = {
         "findings": findings,
         "usage": usage,
+        "explains": usage.explains,
         "schema": model.schema,
-        "model": type(model).__name__,
-        "method": "patches" if signed else "classwise" if len(model.parts) > model.rank else "shared",
-        "noun": "image" if model.schema.is_image else findings.sample_kind,
+        "is_image": is_image,
         "rank": len(model.parts),
-        "finds_groups": isinstance(model, GroupNBMF),
-        "is_exclusive": isinstance(model, GroupNBMF) and model.is_exclusive,
-        "cards": cards,
-        "examples": examples,
-        "replay": replay.frames(findings.replay, usage, cards, signed) if cards else None,
-        "curve": replay.chart(findings.replay.errors),
-        "mixups": mixups(findings.evaluation) if findings.evaluation else [],
+        "sizes": usage.sizes,
+        "idle": usage.sizes[NO_PART],
+        "mixups": findings.evaluation.mixups() if findings.evaluation else None,
+        "remarks": _remarks(findings),
+        "files": files,
     }
-    if model.schema.is_image:
-        images = part_tiles(model.parts[sorted(mentioned)].cpu(), model.part_schema.shape, signed)
-        context["pictures"] = {part: data_uri(image, 64) for part, image in zip(sorted(mentioned), images, strict=True)}
-    else:
-        context["titles"] = dict(enumerate(findings.titles or titles(usage, findings.feature_kind)))
-        context |= {"by_contrast": parts.by_contrast(usage), "is_directed": parts.is_directed(usage)}
+    context |= _of_parts(findings, cards) | _of_training(findings, cards)
+    return render_with_browser("report.html", findings.listing, details_of(findings), facts, **context)
+
+
+def _of_parts(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
+    usage, carded = findings.usage, sorted(card.number for card in cards)
+    context: dict[str, Any] = {"cards": cards, "carded": carded, "card_groups": {None: cards}, "unfolded": _UNFOLDED}
+    if findings.evaluation:
+        context["card_groups"] = {name: list(own) for name, own in itertools.groupby(cards, lambda card: card.favours)}
+        context["unfolded"] = _UNFOLDED_IN_A_CLASS if usage.explains.samples else _UNFOLDED_PATCHES
     if findings.trust:
-        context |= {"verdicts": findings.trust.verdicts, "stable": STABLE, "has_offset": bool(model.intercept.any())}
-    if choice := findings.rank_choice:
-        context["rank_errors"] = replay.chart({trial.rank: trial.error for trial in choice.trials})
-        context["rank_stability"] = replay.chart({trial.rank: trial.stability for trial in choice.trials}, top=1)
+        context |= {"verdicts": findings.trust.verdicts, "stable": STABLE}
+    if findings.shows_images:
+        return context | {"pictures": dict(zip(carded, _pictures(usage, carded), strict=True))}
+    context |= {"by_contrast": parts.by_contrast(usage), "is_directed": parts.is_directed(usage)}
     if usage.together is not None:
-        largest = sorted(card.number for card in sorted(cards, key=lambda card: -(card.size or 0))[:_MOST_OVERLAPS])
+        largest = sorted(np.argsort(-np.array(usage.sizes[:NO_PART]), kind="stable")[:_MOST_OVERLAPS].tolist())
         context |= {
-            "per_sample": sum(usage.sizes[:NO_PART]) / usage.count,
-            "overlap_parts": largest,
             "overlaps": parts.overlaps(usage, largest),
             "combinations": parts.combinations(usage),
-            "idle_names": findings.names[usage.idle[:_MOST_IDLE]].tolist(),
-            "idle_features": [] if model.schema.is_image else parts.idle_features(usage),
+            "idle_features": parts.idle_features(usage),
         }
     return context
 
 
-def mixups(evaluation: Evaluation) -> list[tuple[int, int, int]]:
-    """Return the commonest mistakes: the true class, the predicted one, and how often."""
-    wrong = evaluation.confusion - np.diag(evaluation.confusion.diagonal())
-    order = np.argsort(-wrong, axis=None, kind="stable")[: min(_MOST_MIXUPS, np.count_nonzero(wrong))]
-    return [(*divmod(int(place), len(wrong)), int(wrong.flat[place])) for place in order]
+def _pictures(usage: Usage, numbers: list[int]) -> list[Any]:
+    """Draw each part as a patch; or else, by caption, itself and the mean image with it and without it."""
+    shape, own = usage.model.part_schema.shape, usage.components[numbers]
+    if not usage.explains.samples:
+        return pictures.image_uris(own / own.abs().amax(dim=1, keepdim=True).clamp_min(1e-30), shape, (-1, 1))
+    longest, drawn = 240 if len(numbers) <= _LARGE_PICTURES else 96, []
+    limits = replay.part_range(usage.components, usage.shown_range[1])
+    for part, row in zip(numbers, own, strict=True):
+        (adds,) = pictures.image_uris(row, shape, limits, longest)
+        means = pictures.image_uris(torch.stack(usage.means(part)), shape, usage.shown_range, longest)
+        exist = usage.sizes[part] > 0, usage.sizes[part] < usage.count
+        drawn.append({"Adds": adds} | dict(itertools.compress(zip(("With", "Without"), means, strict=True), exist)))
+    return drawn
+
+
+def _of_training(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
+    curve = findings.curve
+    context = {
+        "stable": STABLE,
+        "replay": replay.frames(findings, cards) if cards else None,
+        "curve": curve,
+        "curve_chart": replay.chart(curve),
+        "rises": any(later > earlier + _RISE for earlier, later in itertools.pairwise(curve.values())),
+    }
+    if choice := findings.rank_choice:
+        context["rank_errors"] = replay.chart({trial.rank: trial.error for trial in choice.trials})
+        context["rank_stability"] = replay.chart({trial.rank: trial.stability for trial in choice.trials}, top=1)
+    return context
+
+
+def _remarks(findings: Findings) -> list[str]:
+    model, remarks = findings.model, [f"The model is {type(findings.model).__name__}."]
+    if findings.usage.explains.groups:
+        remarks.append("The parts are the least-squares fit of the table to the codes.")
+    if not findings.shows_images:
+        scaled = "" if findings.evaluation else " The unexplained variation is that of the values so scaled."
+        remarks.append(f"{model.scaler.describe()}{scaled} Amounts on this page are in your own units.")
+    if filling := findings.filling:
+        remarks.append(
+            f"To test how well missing cells are filled in, a second fit was made to "
+            f"{counted(filling.samples, findings.sample_kind)} with {counted(filling.cells, 'known cell')} hidden. It "
+            f"guessed them with an RMSE of {amount(filling.error)}, against {amount(filling.column_error)} for each "
+            "column’s mean."
+        )
+    return remarks

@@ -1,7 +1,8 @@
 """The report on photos: each part as masks on the photos that have most of it, and the grounds for decisions."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,11 +13,13 @@ from torch.nn import functional
 from qnbmf.datamodules.samples import Samples
 from qnbmf.models.concept import ConceptNBMF
 from qnbmf.progress import tracked
-from qnbmf.report import masks, page
+from qnbmf.report import details, pictures
+from qnbmf.report.browser import Chunk, Details, render_with_browser
 from qnbmf.report.findings import Evaluation
+from qnbmf.report.listing import Listing
 
 _MOST_CARDS, _CLASS_CARDS, _CARD_PHOTOS = 64, 6, 6
-_FOR, _AGAINST, _MOST_CLASSES = 4, 2, 5  # In one decision.
+_MOST_PHOTOS, _AT_ONCE, _PHOTO_PARTS = 600, 16, 6  # For the details of single photos.
 _SURVEYED, _FEWEST = 24, 6  # The photos of a class in which a stamp is looked for.
 _STAMP_LEAD = 0.7  # A stamp's part is in one cell in this much more of its class's photos than of the others'.
 _STAMP_AREA, _MOST_STAMPS = 0.12, 2
@@ -27,42 +30,20 @@ class PartCard:
     """One part.
 
     Attributes:
-        photos: The ID and the picture of those that have most of it.
-        found: The fraction of the photos that have it: of its class's, if it is shown for a class.
+        photos: The ID, the picture and the mask of those that have most of it.
+        count: The number of photos that have it, and `found` their fraction: of its class's, if it is shown for one.
         elsewhere: The fraction of the other classes' photos that have it.
         area: The mean fraction that it covers of a photo that has it.
         is_suspect: Whether it marks one class and keeps one place, as a stamp or a ruler does.
     """
 
     number: int
-    photos: list[tuple[str, str]]
+    photos: list[tuple[str, str, str]]
+    count: int
     found: float
     elsewhere: float | None
     area: float
     is_suspect: bool
-
-
-@dataclass(frozen=True)
-class Decision:
-    """Why a held-out photo got its class rather than the `rival`: `margin` = `bias` + `parts` + `rest`.
-
-    Attributes:
-        scores: The likeliest classes, with their probabilities.
-        parts: Those that weigh most: the number of the saved model's part, the contribution, and the mask's picture.
-        rest: The sum of the other parts' contributions.
-    """
-
-    name: str
-    label: str
-    predicted: str
-    rival: str
-    scores: list[tuple[str, float]]
-    photo: str
-    evidence: str
-    margin: float
-    bias: float
-    parts: list[tuple[int, float, str]]
-    rest: float
 
 
 @dataclass(frozen=True)
@@ -73,8 +54,9 @@ class PhotoFindings:
         samples: The photos that the model trained on.
         areas: The fraction of each that each part covers, shape (photos, rank).
         aspect: The width of a typical photo over its height, before it was stretched.
-        explained: The fraction of the tokens' variation that the parts explain.
-        folds: The number of folds behind the scores, or 0 if the saved model was itself scored.
+        unexplained: The fraction of the tokens' variation that the parts leave.
+        listed: The photos that the result's files describe, each with a line in `listing`.
+        judges: For the index of a listed photo that a fold left out, the model of that fold.
     """
 
     title: str
@@ -82,53 +64,82 @@ class PhotoFindings:
     samples: Samples
     areas: Tensor
     aspect: float
-    explained: float
+    unexplained: float
     notes: list[str]
+    listed: Samples
+    listing: Listing
     evaluation: Evaluation | None = None
-    folds: int = 0
-    decisions: Sequence[Decision] = field(default_factory=list)
+    judges: Mapping[int, ConceptNBMF] = field(default_factory=dict)
 
 
-def render(findings: PhotoFindings, files: dict[str, str]) -> str:
-    """Return the page. `files` names each file of the result, with a line on what it holds."""
+def describe(findings: PhotoFindings) -> dict[int, dict[str, Any]]:
+    """Return the records of as many listed photos as a page takes, by their indices."""
+    chosen, records = findings.listing.by_priority()[:_MOST_PHOTOS].tolist(), {}
+    judges = {index: findings.judges.get(index, findings.model) for index in chosen}
+    work = [(model, [index for index in chosen if judges[index] is model]) for model in dict.fromkeys(judges.values())]
+    batches = [(model, own[start : start + _AT_ONCE]) for model, own in work for start in range(0, len(own), _AT_ONCE)]
+    for model, indices in tracked(batches, "Describing the photos"):
+        photos, *labels = findings.listed[np.array(indices)]
+        found = _covers(model, photos) if findings.evaluation is None else _decisions(findings, model, photos, *labels)
+        for index, photo, record in zip(indices, photos, found, strict=True):
+            records[index] = record | {"picture": _picture(findings, photo)}
+    return records
+
+
+def evidence_lines(findings: PhotoFindings, records: dict[int, dict[str, Any]]) -> Iterator[list[Any]]:
+    """Yield the header and the lines of evidence.csv. The folds' models are not saved, so nothing else has these."""
+    yield ["id", "term", "value"]
+    classes, ids = findings.model.schema.class_names, findings.listing.ids.tolist()
+    for index, record in sorted(records.items()):
+        terms = [(f"probability_{classes[label]}", value) for label, value in record["classes"]]
+        terms += [(f"part_{part}", value) for part, value, _ in record["contributions"]]
+        yield from ([ids[index], *term] for term in [*terms, ("bias", record["bias"]), ("margin", record["margin"])])
+
+
+def render(findings: PhotoFindings, records: dict[int, dict[str, Any]], files: dict[str, str]) -> str:
+    """Return the page, given what `describe` returned. `files` names each file of the result, with a line on it."""
     model, evaluation = findings.model, findings.evaluation
-    context = {
-        "findings": findings,
-        "schema": model.schema,
-        "model": type(model).__name__,
-        "noun": "photo",
-        "groups": _class_cards(findings) if evaluation else {"": _largest_cards(findings)},
-        "mixups": page.mixups(evaluation) if evaluation else [],
-    }
-    return page.fill("photos.html", **context, files=files)
-
-
-def decision(model: ConceptNBMF, saved: ConceptNBMF, samples: Samples, index: int, aspect: float) -> Decision:
-    """Explain what `model` makes of one of `samples`. Its parts are named after the closest ones of `saved`."""
-    (photo, label), classes = samples[index], model.schema.class_names
-    found = {name: values[0].cpu() for name, values in model.explain(photo[None]).items()}
-    image, contributions = _picture(model, photo, aspect), found["contributions"]
-    order = contributions.argsort(descending=True, stable=True)
-    chosen = torch.cat([order[contributions[order] > 0][:_FOR], order[contributions[order] < 0][-_AGAINST:]])
-    directions = functional.normalize(saved.parts, dim=1)
-    numbers = chosen if model is saved else (model.parts[chosen] @ directions.T).argmax(dim=1)
-    likeliest = found["probabilities"].topk(min(_MOST_CLASSES, len(classes)))
-    return Decision(
-        name=str(samples.names[index]),
-        label=classes[label],
-        predicted=classes[found["predicted"]],
-        rival=classes[found["rival"]],
-        scores=[(classes[own], float(value)) for value, own in zip(*likeliest, strict=True)],
-        photo=masks.jpeg_uri(image),
-        evidence=masks.jpeg_uri(masks.with_evidence(image, found["evidence"])),
-        margin=float(found["margin"]),
-        bias=float(found["bias"]),
-        parts=[
-            (int(number), float(contributions[part]), masks.jpeg_uri(masks.with_mask(image, found["masks"][part])))
-            for number, part in zip(numbers, chosen, strict=True)
-        ],
-        rest=float(contributions.sum() - contributions[chosen].sum()),
+    groups = _class_cards(findings) if evaluation else {"": _largest_cards(findings)}
+    remarks = [f"The model is {type(model).__name__}, on the network {model.backbone.name}."]
+    if evaluation:
+        remarks.append("Its seconds include the network’s passes, which the linear probe then reuses.")
+    return render_with_browser(
+        "photos.html",
+        findings.listing,
+        Details(lambda indices: Chunk([records[index] for index in indices]), _AT_ONCE, len(records)),
+        {"noun": "photo", "classes": model.schema.class_names, "parts": model.rank, "titles": [], "pictures": True},
+        findings=findings,
+        groups=groups,
+        first_cards={card.number: card for cards in reversed(groups.values()) for card in cards},
+        mixups=evaluation.mixups() if evaluation else None,
+        remarks=remarks,
+        files=files,
     )
+
+
+def _decisions(findings: PhotoFindings, model: ConceptNBMF, photos: Tensor, labels: Tensor) -> list[dict[str, Any]]:
+    """Explain what `model` makes of `photos`. A fold's parts are named after the closest ones of the saved model."""
+    is_fold, records = model is not findings.model, []
+    closest = (model.parts @ functional.normalize(findings.model.parts, dim=1).T).argmax(dim=1).tolist()
+    for own in details.one_by_one(model.explain(photos, labels)):
+        weights, masks = own["contributions"].tolist(), own["masks"]
+        contributions = [
+            (closest[part] if is_fold else part, round(weights[part], 4), pictures.mask_layer(masks[part]))
+            for part in details.weightiest(own["contributions"])
+        ]
+        record = {"evidence": pictures.evidence_layer(own["evidence"]), "contributions": contributions}
+        records.append(details.decision(own) | record | {"is_fold": is_fold})
+    return records
+
+
+def _covers(model: ConceptNBMF, photos: Tensor) -> list[dict[str, Any]]:
+    """Show the parts that cover most of each of `photos`."""
+    records = []
+    for masks in model.masks(photos):
+        areas = masks.double().mean(dim=(1, 2))
+        shown = [(part, float(areas[part]), pictures.mask_layer(masks[part])) for part in _largest(areas, _PHOTO_PARTS)]
+        records.append({"contributions": shown})
+    return records
 
 
 def _class_cards(findings: PhotoFindings) -> dict[str, list[PartCard]]:
@@ -171,7 +182,7 @@ def _stamps(cells: Tensor, elsewhere: Tensor) -> dict[int, list[int]]:
 
 
 def _largest_cards(findings: PhotoFindings) -> list[PartCard]:
-    """Return the parts that rebuild most."""
+    """Return the parts that reconstruct most."""
     sizes = findings.areas.mean(dim=0) * findings.model.parts.cpu().square().sum(dim=1)
     everyone = torch.ones(len(findings.areas), dtype=torch.bool)
     return [_card(findings, part, everyone) for part in _largest(sizes, _MOST_CARDS)]
@@ -182,12 +193,13 @@ def _card(findings: PhotoFindings, part: int, own: Tensor, stamped: NDArray[np.i
     model, areas = findings.model, findings.areas[:, part]
     indices = np.array(_largest(areas * own, _CARD_PHOTOS)) if stamped is None else stamped
     photos = findings.samples[indices][0]
-    pictures = [
-        (str(name), masks.jpeg_uri(masks.with_mask(_picture(model, photo, findings.aspect), mask)))
+    shown = [
+        (str(name), _picture(findings, photo), pictures.mask_layer(mask))
         for name, photo, mask in zip(findings.samples.names[indices], photos, model.masks(photos)[:, part], strict=True)
     ]
     found, elsewhere = float(areas[own].sign().mean()), None if own.all() else float(areas[~own].sign().mean())
-    return PartCard(part, pictures, found, elsewhere, float(areas[own & (areas > 0)].mean()), stamped is not None)
+    covered = areas[own & (areas > 0)]
+    return PartCard(part, shown, len(covered), found, elsewhere, float(covered.mean()), stamped is not None)
 
 
 def _largest(values: Tensor, count: int) -> list[int]:
@@ -196,5 +208,5 @@ def _largest(values: Tensor, count: int) -> list[int]:
     return order[values[order] > 0].tolist()
 
 
-def _picture(model: ConceptNBMF, photo: Tensor, aspect: float) -> NDArray[np.float64]:
-    return masks.picture(model.rows(photo[None]).reshape(photo.shape), aspect)
+def _picture(findings: PhotoFindings, photo: Tensor) -> str:
+    return pictures.photo_uri(findings.model.rows(photo[None]).reshape(photo.shape), findings.aspect)

@@ -1,38 +1,71 @@
-"""Images for the page, as data URIs."""
+"""Images for the page, as data URIs. A *layer* is partly clear, and the page stretches it over a picture."""
 
 import base64
 import io
 import math
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
+from scipy import ndimage
+from torch import Tensor
 
 from qnbmf.report.figures import tiles
 
-_FOR, _AGAINST = np.array([1.0, 0.4, 0.05]), np.array([0.1, 0.5, 1.0])
+_SMALL = 64  # Up to this side every pixel counts, and a picture is a PNG. A JPEG is a tenth the size.
+_PHOTO_SIDE = 224  # A photo has the area of this square.
+_FOR, _AGAINST = (255, 102, 13), (26, 128, 255)
+_MASK_COLOURS = [0, 0, 0, 158, 0, 0, 0, 0, 255, 217, 0, 255]  # RGBA: outside, inside, and the outline.
+_MASK_SIDE = 112
 
 
-def data_uri(image: NDArray[Any], longest: int = 128) -> str:
-    """Return an RGB `image` with values from 0 to 1 as a PNG, shrunk if a side is longer than `longest`."""
+def data_uri(image: NDArray[np.floating], longest: int = 192) -> str:
+    """Return an RGB `image` with values from 0 to 1, shrunk if a side is longer than `longest`."""
     pixels = (image * 255).round().astype(np.uint8)
     picture = Image.fromarray(pixels[..., 0] if (pixels == pixels[..., :1]).all() else pixels)
     picture.thumbnail((longest, longest))
-    picture.save(file := io.BytesIO(), "PNG")
-    return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return _encoded(picture, "png" if max(image.shape) <= _SMALL else "jpeg")
 
 
-def part_tiles(parts: ArrayLike, shape: tuple[int, ...], signed: bool) -> NDArray[np.float64]:
-    """Return each part as an RGB image at its own contrast. For `signed` parts, zero is mid grey."""
-    parts = np.asarray(parts, np.float64)
-    if not signed:
-        return tiles(parts, shape)
-    return tiles(0.5 + parts / (2 * np.abs(parts).max(axis=1, keepdims=True)).clip(min=1e-12), shape, 1.0)
+def image_uris(rows: ArrayLike, shape: tuple[int, ...], limits: tuple[float, float], longest: int = 192) -> list[str]:
+    """Return each of `rows` as an image of `shape`, with black and white at the two `limits`."""
+    black, white = limits
+    return [data_uri(image, longest) for image in tiles(np.asarray(rows) - black, shape, white - black)]
 
 
-def evidence_overlay(image: NDArray[np.float64], evidence: NDArray[Any]) -> NDArray[np.float64]:
-    """Tint a faded RGB `image` orange where `evidence`, shape (height, width), is positive and blue where negative."""
-    strength = (np.abs(evidence) / max(np.abs(evidence).max(), math.ulp(1)))[..., None] * 0.85
-    grey = 0.1 + 0.65 * image.mean(axis=2, keepdims=True)
-    return (1 - strength) * grey + strength * np.where(evidence[..., None] > 0, _FOR, _AGAINST)
+def mosaic_uri(image: NDArray[np.floating], tile_side: int, longest: int) -> str:
+    """Return an RGB `image` that is made of tiles, with every pixel kept if those are tiny."""
+    if tile_side > _SMALL // 2:
+        return data_uri(image, longest)
+    return _encoded(Image.fromarray((image * 255).round().astype(np.uint8)), "png")
+
+
+def photo_uri(photo: Tensor, aspect: float) -> str:
+    """Return a `photo` (channels, height, width) with pixels from 0 to 1, `aspect` times as wide as high."""
+    stretch = math.sqrt(min(3, max(1 / 3, aspect)))
+    pixels = (255 * photo[:3].expand(3, -1, -1).clamp(0, 1)).round().byte().permute(1, 2, 0).cpu().numpy()
+    size = round(_PHOTO_SIDE * stretch), round(_PHOTO_SIDE / stretch)
+    return _encoded(Image.fromarray(pixels).resize(size), "jpeg")
+
+
+def mask_layer(mask: Tensor) -> str:
+    """Return a layer that outlines the cells of `mask` (rows, columns), and darkens the others."""
+    zoom = max(1, _MASK_SIDE // max(mask.shape))
+    inside = mask.cpu().numpy().repeat(zoom, axis=0).repeat(zoom, axis=1)
+    layer = Image.fromarray(np.where(inside, 1, 2 * ndimage.maximum_filter(inside, 3)).astype(np.uint8))
+    layer.putpalette(_MASK_COLOURS, "RGBA")
+    return _encoded(layer, "png")
+
+
+def evidence_layer(evidence: Tensor) -> str:
+    """Return a layer that is orange where `evidence` (rows, columns) is positive, and blue where it is negative."""
+    values = evidence.cpu().double().numpy()[..., None]
+    opacity = 16 * (14 * np.abs(values) / max(np.abs(values).max(), math.ulp(1))).round()
+    layer = Image.fromarray(np.dstack([np.where(values > 0, _FOR, _AGAINST), opacity]).astype(np.uint8))
+    layer.thumbnail((_SMALL, _SMALL))
+    return _encoded(layer, "png")
+
+
+def _encoded(picture: Image.Image, kind: str) -> str:
+    picture.save(file := io.BytesIO(), kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

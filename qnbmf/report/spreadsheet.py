@@ -15,6 +15,11 @@ def as_text(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
 
 
+def short(value: float) -> float:
+    """Return `value` with six figures, or with all that a report shows of a larger one."""
+    return float(f"{value:.6g}") if abs(value) < 1e5 else round(value, 0)
+
+
 def write_csv(path: Path, rows: Iterable[Sequence[Any]], *, append: bool = False) -> None:
     """Write `rows`, the header among them, as UTF-8."""
     with path.open("a" if append else "w", encoding="utf-8", newline="") as file:

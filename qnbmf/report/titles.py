@@ -1,10 +1,12 @@
 """The title of a part of a table: its strongest features."""
 
+from collections import Counter
 from collections.abc import Iterable
 
 import torch
 from torch import Tensor
 
+from qnbmf.report.formats import amount, percent
 from qnbmf.report.parts import FEATURES, Feature, features, is_directed
 from qnbmf.report.usage import Usage
 
@@ -14,17 +16,31 @@ _CHUNK = 1024
 
 
 def titles(usage: Usage, kind: str, batches: Iterable[Tensor] = ()) -> list[str]:
-    """Name each part. Bare numbers get the name of their `kind` in front.
+    """Give each part a title of its own. Bare numbers get the name of their `kind` in front.
 
     Features that a title names together meet in the rows of `batches` at least as often as chance would have it.
     """
     strong = [
-        [feature for feature in features(usage, part)[0] if _is_telling(feature)]
-        for part in range(len(usage.model.parts))
+        [feature for feature in features(usage, part) if _is_telling(feature)] for part in range(len(usage.model.parts))
     ]
     columns = torch.tensor([[feature.index for feature in own] + [0] * (FEATURES - len(own)) for own in strong])
     arrows, avoid = is_directed(usage), _avoid_each_other(columns, batches)
-    return [_title(_compatible(own, own_avoid), arrows, kind) for own, own_avoid in zip(strong, avoid, strict=True)]
+    choices = [_choices(part, _compatible(own, avoid[part]), arrows, kind) for part, own in enumerate(strong)]
+    chosen = [own[0] for own in choices]
+    for level in range(1, len(choices[0])):
+        counts = Counter(chosen)
+        chosen = [own[level] if counts[title] > 1 else title for title, own in zip(chosen, choices, strict=True)]
+    return chosen
+
+
+def _choices(part: int, strong: list[Feature], arrows: bool, kind: str) -> list[str]:
+    """Return titles that tell a part from ever closer rivals: by more features, by an average, and by its number."""
+    if not strong:
+        return ["No feature stands out"] * 3 + [f"No feature stands out (part {part})"]
+    short, first = _title(strong, arrows, kind, _NAMED), strong[0]
+    average = f"in {percent(first.inside)}" if first.is_binary else f"averages {amount(first.inside)}"
+    longer, subject = _title(strong, arrows, kind, _NAMED + 1), f"{first.name} " if len(strong) > 1 else ""
+    return [short, longer, f"{short} ({subject}{average})", f"{short} (part {part})"]
 
 
 def _is_telling(feature: Feature) -> bool:
@@ -53,7 +69,7 @@ def _compatible(strong: list[Feature], avoid: Tensor) -> list[Feature]:
     return [strong[index] for index in kept]
 
 
-def _title(strong: list[Feature], arrows: bool, kind: str) -> str:
-    names = [feature.name + ((" ↑" if feature.weight > 0 else " ↓") if arrows else "") for feature in strong[:_NAMED]]
-    prefix = f"{kind} " if strong and all(feature.name.isdigit() for feature in strong) else ""
-    return prefix + ", ".join(names + (["…"] if len(strong) > _NAMED else []))
+def _title(strong: list[Feature], arrows: bool, kind: str, count: int) -> str:
+    names = [feature.name + ((" ↑" if feature.weight > 0 else " ↓") if arrows else "") for feature in strong[:count]]
+    prefix = f"{kind} " if all(feature.name.isdigit() for feature in strong) else ""
+    return prefix + ", ".join(names + (["…"] if len(strong) > count else []))

@@ -6,15 +6,20 @@ from collections import Counter
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
 from qnbmf import cells
 from qnbmf.models.base import Outputs
+from qnbmf.models.explains import Explains
 from qnbmf.models.factorization import Factorization
-from qnbmf.qubo import Codes
+from qnbmf.qubo import Codes, Floats
+from qnbmf.report.listing import in_steps
 
 NO_PART, EVERYONE = -2, -1
+
+_DARK = 1 / 3  # Images are dark if nearly all of their mean lies below this fraction of white.
 
 
 class Usage:
@@ -22,30 +27,32 @@ class Usage:
 
     Attributes:
         count: The number of samples.
-        has_codes: Whether the model gives each sample a code. Without one, only `probabilities` is kept.
+        explains: What the model can explain. The sums are kept only if that includes whole samples.
         together: How many samples two groups share, shape (groups, groups). None for a classifier.
         totals: Each group's sum of each feature in the user's units, shape (groups, features).
         cells: The number of known cells in each of those sums.
         classes: Each group's number of samples of each class, shape (groups, classes).
         combinations: How often each code occurs, by its packed bits.
-        idle: The places of the samples in no part.
         errors: Each sample's squared error in the model's units.
+        size_factors: By how much each sample was shrunk, if the scaling does that.
         probabilities: Each sample's class probabilities, one sample after another.
     """
 
     def __init__(self, model: Factorization) -> None:
         self.model = model
-        groups, features = len(model.parts) + 2, model.schema.features
-        self.count, self.has_codes = 0, False
+        self.count, self._pixel_range = 0, (0.0, float(model.schema.unit_pixels))
+        self.explains: Explains = model.explains
+        groups, features = len(model.parts) + 2, model.schema.features if self.explains.samples else 0
         self._sizes, self._binary = torch.zeros(groups, dtype=torch.int64), torch.ones(features, dtype=torch.bool)
         self.together = None if model.needs_labels else torch.zeros(groups, groups, dtype=torch.float64)
         self.totals, self.cells = (torch.zeros(groups, features, dtype=torch.float64) for _ in range(2))
         self.classes = torch.zeros(groups, model.schema.classes, dtype=torch.float64)
+        compared = model.schema.classes if self.explains.decisions == "by_feature" else 0
+        self._class_sums = torch.zeros(2, compared, features, dtype=torch.float64)
         self.combinations: Counter[bytes] = Counter()
-        self.idle: list[int] = []
-        self._bits = bytearray()
+        self._codes = bytearray()
         # A small tensor kept from each batch would pin the freed batches in the heap: gigabytes, over a large table.
-        self.errors, self.probabilities = array("d"), array("f")
+        self.errors, self.size_factors, self.probabilities = array("d"), array("d"), array("f")
         self._moments = torch.zeros(2, features, dtype=torch.float64)  # Of the scaled columns: Σx and Σx².
         self._squares = torch.zeros(features, dtype=torch.float64)  # Of the columns in the user's units.
 
@@ -55,10 +62,17 @@ class Usage:
         if "probabilities" in outputs:
             self.probabilities.extend(outputs["probabilities"].flatten().tolist())
         if (errors := self.model.errors(rows := self.model.rows(samples), outputs)) is not None:
-            self.has_codes, rows = True, cells.changed(rows, torch.nan_to_num)
+            rows = cells.changed(rows, torch.nan_to_num)
             self.errors.extend(errors.tolist())
             self._moments += torch.stack([cells.sums(rows, dim=0), _squares(rows)]).cpu()
             self._add_groups(samples.flatten(1).cpu(), labels, outputs["codes"].cpu() > 0)
+        else:
+            self._codes += in_steps(outputs["codes"]).tobytes()
+        if self.model.scaler.size:
+            self.size_factors.extend(self.model.scaler.size_factors(self.model.unscaled_rows(samples))[:, 0].tolist())
+        if self.model.schema.is_image and not self.model.schema.unit_pixels:
+            ends = [*self._pixel_range, *map(float, samples.nan_to_num().aminmax())]
+            self._pixel_range = min(ends), max(ends)
         self.count += len(samples)
 
     def _add_groups(self, values: Tensor, labels: Tensor | None, used: Tensor) -> None:
@@ -68,8 +82,9 @@ class Usage:
         if self.together is not None:
             self.together += members.T @ members
         self.combinations.update(map(bytes, bits := np.packbits(used.numpy(), axis=1)))
-        self._bits += bits.tobytes()
-        self.idle += (self.count + idle.nonzero()[:, 0]).tolist()
+        self._codes += bits.tobytes()
+        if self._class_sums.numel() and labels is not None:
+            self._class_sums.index_add_(1, labels.cpu(), torch.stack([values.nan_to_num(), ~values.isnan()]))
         if self.model.schema.has_missing and not values.is_sparse:
             self.cells += members.T @ (~values.isnan()).double()
             values = values.nan_to_num()
@@ -87,10 +102,32 @@ class Usage:
         return self._sizes.tolist()
 
     @property
+    def packed_codes(self) -> NDArray[np.uint8]:
+        """Each sample's code, as a `Listing` holds it."""
+        return np.frombuffer(self._codes, np.uint8).reshape(self.count, -1)
+
+    @property
     def codes(self) -> Codes:
-        """Each sample's code, shape (samples, parts)."""
-        bits = np.frombuffer(self._bits, np.uint8).reshape(self.count, -1)
-        return np.unpackbits(bits, axis=1, count=len(self.model.parts))
+        """Each sample's bits, shape (samples, parts)."""
+        return np.unpackbits(self.packed_codes, axis=1, count=len(self.model.parts))
+
+    @functools.cached_property
+    def class_means(self) -> Tensor:
+        """If decisions are explained by feature, each one's mean in each true class, shape (classes, features)."""
+        return self._class_sums[0] / self._class_sums[1]
+
+    @functools.cached_property
+    def brightening(self) -> float:
+        """The one factor by which all pictures of the images are brightened. It is 1 unless they are dark."""
+        if not self.explains.samples or self._pixel_range[0] < 0:
+            return 1.0
+        bright = float(np.quantile(self.means(EVERYONE)[0].nan_to_num().numpy(), 0.99))
+        return round(self._pixel_range[1] / (2 * bright), 1) if 0 < bright < _DARK * self._pixel_range[1] else 1.0
+
+    @property
+    def shown_range(self) -> tuple[float, float]:
+        """The values that are black and white in a picture."""
+        return self._pixel_range[0], self._pixel_range[1] / self.brightening
 
     @functools.cached_property
     def components(self) -> Tensor:
@@ -122,13 +159,25 @@ class Usage:
         return torch.where(variance > 1e-6 * mean_square, contrasts, 0).nan_to_num().float()
 
     @property
-    def explained(self) -> float | None:
-        """The share of the scaled data's variance about its column means that the parts account for, if it varies."""
-        if not self.has_codes:
-            return None
+    def unexplained(self) -> float | None:
+        """The report's one measure of fit: the squared error over the variation, if the data varies."""
+        return sum(self.errors) / self._variation if self._variation else None
+
+    @property
+    def unexplained_by_sample(self) -> Floats | None:
+        """Each sample's squared error over the average sample's variation. Their mean is `unexplained`."""
+        return np.asarray(self.errors) * self.count / self._variation if self._variation else None
+
+    def unexplained_at(self, relative_error: float) -> float:
+        """Return `unexplained` for a fit whose logged error is ‖V − HW‖/‖V‖."""
+        return relative_error**2 * float(self._moments[1].sum()) / self._variation
+
+    @property
+    def _variation(self) -> float:
+        """The scaled data's sum of squares about its column means, or 0 if that is only rounding."""
         sums, squares = self._moments
-        variance = float((squares - sums.square() / self.cells[EVERYONE].clamp_min(1)).sum())
-        return 1 - sum(self.errors) / variance if variance > 1e-6 * squares.sum() else None
+        variation = float((squares - sums.square() / self.cells[EVERYONE].clamp_min(1)).sum())
+        return variation if variation > 1e-6 * squares.sum() else 0.0
 
 
 def _squares(rows: Tensor) -> Tensor:

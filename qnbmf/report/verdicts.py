@@ -5,7 +5,8 @@ from typing import Any
 
 from qnbmf.report.annotations import Association
 from qnbmf.report.findings import Findings
-from qnbmf.report.page import amount, percent
+from qnbmf.report.formats import amount, percent
+from qnbmf.report.spreadsheet import short
 
 _MOST_LINES, _WIDEST_TEXT = 40, 100
 
@@ -26,7 +27,7 @@ def association_lines(findings: Findings) -> Iterator[list[Any]]:
     yield ["part", "column", "value", "inside", "outside", "p_value"]
     for part, found in enumerate(findings.associations):
         for one in found:
-            figures = (float(f"{figure:.6g}") for figure in (one.inside, one.outside, one.p_value))
+            figures = map(short, (one.inside, one.outside, one.p_value))
             yield [f"part_{part}", one.column, one.value or "", *figures]
 
 

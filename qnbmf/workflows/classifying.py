@@ -10,11 +10,12 @@ from qnbmf.errors import InputError
 from qnbmf.models import TableNBMF
 from qnbmf.models.recommended import recommended_classifier
 from qnbmf.report.findings import Evaluation, Findings
+from qnbmf.report.listing import answers
 from qnbmf.workflows import held_out
 from qnbmf.workflows.baselines import score_baselines
 from qnbmf.workflows.fitting import labels_of
 from qnbmf.workflows.folder import staged
-from qnbmf.workflows.results import EXAMPLES, Job, examples_of, train, write_report
+from qnbmf.workflows.results import Job, train, write_report
 from qnbmf.workflows.scores import confusion_of, score
 
 HELD_OUT = 0.25
@@ -38,7 +39,9 @@ def classify(job: Job) -> Findings:
         sizes = {"test_size": HELD_OUT} if data.test_size is None and predicted is not test else {}
         findings = train(job, recipe, folder, notes, **sizes)
         probabilities = np.reshape(findings.usage.probabilities, (len(predicted), -1))
-        probabilities = probabilities[np.searchsorted(predicted.places, test.places)]
+        tested = np.searchsorted(predicted.places, test.places)
+        listing = dataclasses.replace(findings.listing, **answers(probabilities, tested))
+        probabilities = probabilities[tested]
         labels, guesses = labels_of(test), probabilities.argmax(axis=1)
         ours = score(recipe.model.__name__, labels, probabilities, time.perf_counter() - began)
         job.say("Training the baselines.")
@@ -46,8 +49,7 @@ def classify(job: Job) -> Findings:
         for remark in remarks + more:
             job.say(remark)
         evaluation = Evaluation((ours, *baselines), confusion_of(labels, guesses, data.schema.classes), len(samples))
-        examples = examples_of(test, held_out.right_and_wrong(labels, guesses, EXAMPLES))
-        findings = dataclasses.replace(findings, evaluation=evaluation, examples=examples, notes=notes + remarks + more)
+        findings = dataclasses.replace(findings, evaluation=evaluation, listing=listing, notes=notes + remarks + more)
         held_out.write(folder, evaluation, test.names, labels, guesses, data.schema)
         write_report(findings, folder)
     return findings

@@ -4,13 +4,11 @@ import dataclasses
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from qnbmf.models import NBMF
 from qnbmf.report.annotations import associations
 from qnbmf.report.findings import Filling, Findings, RankChoice, RankTrial
 from qnbmf.report.parts import feature_names
-from qnbmf.report.spreadsheet import write_csv
+from qnbmf.report.spreadsheet import short, write_csv
 from qnbmf.report.titles import titles
 from qnbmf.report.verdicts import association_lines, trust_lines
 from qnbmf.structure.kinds import GROUP_KINDS, TREATMENTS
@@ -18,10 +16,8 @@ from qnbmf.workflows.filling import check_filling, write_guesses
 from qnbmf.workflows.fitting import batches, train_recipe
 from qnbmf.workflows.folder import staged
 from qnbmf.workflows.rank import choose_rank
-from qnbmf.workflows.results import EXAMPLES, Job, examples_of, train, write_report
+from qnbmf.workflows.results import Job, train, write_report
 from qnbmf.workflows.survey import Survey
-
-_WORST = 5
 
 
 def factorize(job: Job, kind: str = "auto", n_init: int | None = None) -> Findings:
@@ -45,7 +41,6 @@ def factorize(job: Job, kind: str = "auto", n_init: int | None = None) -> Findin
         described = annotations is not None and annotations.shape[1] > 0
         findings = dataclasses.replace(
             findings,
-            examples=examples_of(shown, _spread_and_worst(np.asarray(findings.usage.errors))),
             rank_choice=choice,
             filling=_fill(job, survey, findings, folder / "filled.csv") if schema.has_missing else None,
             kind=survey.kind,
@@ -86,12 +81,5 @@ def _write_tables(findings: Findings, folder: Path) -> None:
     if findings.associations:
         write_csv(folder / "annotations.csv", association_lines(findings))
     if (intercept := findings.model.intercept).any():
-        line = ["offset", *(float(f"{value:.6g}") for value in intercept.tolist())]
+        line = ["offset", *map(short, intercept.tolist())]
         write_csv(folder / "offset.csv", [["part", *feature_names(findings.model.schema)], line])
-
-
-def _spread_and_worst(errors: np.ndarray) -> np.ndarray:
-    """Return the places of samples spread evenly through the data, followed by the worst rebuilt of the others."""
-    spread = np.linspace(0, len(errors) - 1, min(len(errors), EXAMPLES - _WORST)).round().astype(np.int64)
-    worst = np.argsort(-errors, kind="stable")[:EXAMPLES]
-    return np.concatenate([spread, worst[~np.isin(worst, spread)][:_WORST]])

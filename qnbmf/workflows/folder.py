@@ -10,11 +10,18 @@ FILES = {
     "codes.csv": "Each sample's ID, then 1 for each part that it uses and 0 for the others.",
     "parts.csv": "One line for each part: what it adds to each feature.",
     "offset.csv": "What every sample has beside its parts: codes times parts, plus this line, approximate the data.",
+    "fit.csv": "Each sample's ID and unexplained variation, and any factor by which it was shrunk to be fitted.",
+    "patch_fit.csv": "The unexplained variation of the patches in the last epoch.",
+    "epochs.csv": "The unexplained variation after each epoch.",
+    "ranks.csv": "How each number of parts did that was tried.",
     "trust.csv": "One line for each part: its stability, and whether it is supported.",
     "annotations.csv": "What the columns that were set aside say about each part.",
     "filled.csv": "The model's guesses for the missing cells, one a line.",
+    "filled_score.csv": "How well known cells were guessed when they were hidden.",
     "predictions.csv": "Each sample's ID, its predicted class, and the probability of each class.",
     "held_out.csv": "The samples kept out of training, with their true and predicted classes.",
+    "decisions.csv": "Each sample's ID, true and predicted class, the probability, and whether it was held out.",
+    "evidence.csv": "For each photo that the report explains: its probabilities, and the terms of its margin.",
     "scores.csv": "Each model's scores on the held-out samples.",
     "masks.npz": "For each photo's ID, whether each part is in each patch: an array (parts, rows, columns).",
     "model.ckpt": "The trained model.",
@@ -23,8 +30,8 @@ FILES = {
 _SHARED = ("report.html", "model.ckpt", "config.yaml")
 # The files that each command is sure to write.
 _WRITTEN = {
-    "factorize": (*_SHARED, "codes.csv", "parts.csv", "trust.csv"),
-    "classify": (*_SHARED, "codes.csv", "parts.csv", "predictions.csv", "held_out.csv", "scores.csv"),
+    "factorize": (*_SHARED, "codes.csv", "parts.csv", "trust.csv", "fit.csv", "epochs.csv"),
+    "classify": (*_SHARED, "codes.csv", "parts.csv", "predictions.csv", "held_out.csv", "decisions.csv", "scores.csv"),
     "cluster": (*_SHARED, "clusters.csv", "centres.csv", "sklearn_clusters.csv"),
 }
 

@@ -56,19 +56,6 @@ def check_splits(data: DataModule) -> list[str]:
     return check_scorable(schema.class_names, trained, tested)
 
 
-def right_and_wrong(labels: Labels, guesses: Labels, count: int) -> Labels:
-    """Return the indices of up to `count` answers: right ones, then wrong ones, each taking the classes in turn."""
-    order = np.argsort(labels, kind="stable")
-
-    def in_turns(indices: Labels) -> Labels:
-        turns = np.arange(len(indices)) - np.searchsorted(labels[indices], labels[indices])
-        return indices[np.argsort(turns, kind="stable")]
-
-    right = (labels == guesses)[order]
-    wrong = in_turns(order[~right])[: count // 4]
-    return np.concatenate([in_turns(order[right])[: count - len(wrong)], wrong])
-
-
 def write(
     folder: Path, evaluation: Evaluation, ids: NDArray[Any], labels: Labels, guesses: Labels, schema: Schema
 ) -> None:

@@ -12,19 +12,22 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from qnbmf.callbacks.recording import CodeRecorder
+from qnbmf.callbacks.recording import OutputRecorder
 from qnbmf.datamodules import ImageFolderDataModule, NumpyDataModule
 from qnbmf.datamodules.image_files import ImageFiles
 from qnbmf.datamodules.samples import Samples
 from qnbmf.datamodules.splitting import take_fold
 from qnbmf.errors import InputError
 from qnbmf.models import ConceptNBMF
+from qnbmf.models.base import Outputs
 from qnbmf.models.recommended import PHOTO_SIDE, Recipe, is_photo, recommended_for_photos
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE, Backbone
 from qnbmf.progress import activity, tracked
 from qnbmf.report import photos as report
 from qnbmf.report.findings import Evaluation
+from qnbmf.report.listing import Listing, answers, in_steps
 from qnbmf.report.photos import PhotoFindings
+from qnbmf.report.spreadsheet import write_csv
 from qnbmf.workflows import held_out
 from qnbmf.workflows.fitting import at_most, batches, fit, labels_of, predict
 from qnbmf.workflows.folder import staged
@@ -32,7 +35,6 @@ from qnbmf.workflows.results import Job, files_in, train_and_write
 from qnbmf.workflows.scores import check_scorable, confusion_of, score
 
 _FOLDS, _FEWER_FOLDS, _MANY_PHOTOS = 5, 3, 300
-_DECISIONS = 24
 _SURVEYED, _THUMBNAIL = 120, 48  # The images that tell whether a set is aligned, and their side.
 _ALIGNED = 0.3  # Snapshots and objects on a plain ground give 0.1, faces 0.5, and a fixed camera 0.9.
 _FILES = {
@@ -94,36 +96,36 @@ def classify_photos(job: Job, backbone: Backbone) -> PhotoFindings:
     job.say(f"Training ConceptNBMF on {len(samples):,} photos, {scoring}.")
     with staged(job.out, job.overwrite) as folder, backbone.caching():
         began = time.perf_counter()
-        findings = _train(job, recipe, backbone, folder, notes)
+        findings, outputs = _train(job, recipe, backbone, folder, notes)
         models = [findings.model]
         if is_folded:
             models = [_fitted(job, recipe, backbone, train) for train, _ in tracked(splits, "Cross-validating")]
         tests = [test for _, test in splits]
         with activity("Classifying the held-out photos"):
-            answers = [predict(model, test)["probabilities"] for model, test in zip(models, tests, strict=True)]
-        labels, probabilities = np.concatenate([labels_of(test) for test in tests]), torch.cat(answers).numpy()
+            found = [predict(model, test)["probabilities"] for model, test in zip(models, tests, strict=True)]
+        labels, probabilities = np.concatenate([labels_of(test) for test in tests]), torch.cat(found).numpy()
         ours, guesses = (
             score("ConceptNBMF", labels, probabilities, time.perf_counter() - began),
             probabilities.argmax(1),
         )
         job.say("Training the baselines.")
         scores = (ours, *score_photo_baselines(backbone, findings.model.rows, schema, splits, data.seed))
-        evaluation = Evaluation(scores, confusion_of(labels, guesses, schema.classes), len(samples))
+        folds = len(splits) if is_folded else 0
+        evaluation = Evaluation(scores, confusion_of(labels, guesses, schema.classes), len(samples), folds)
         held_out.write(folder, evaluation, np.concatenate([test.names for test in tests]), labels, guesses, schema)
-
-        origins = [
-            (model, test, index) for model, test in zip(models, tests, strict=True) for index in range(len(test))
-        ]
-        shown = [origins[index] for index in held_out.right_and_wrong(labels, guesses, _DECISIONS)]
-        decisions = [
-            report.decision(model, findings.model, test, index, findings.aspect)
-            for model, test, index in tracked(shown, "Explaining decisions")
-        ]
         for remark in remarks:
             job.say(remark)
         notes += remarks
-        folds = len(splits) if is_folded else 0
-        findings = dataclasses.replace(findings, evaluation=evaluation, folds=folds, decisions=decisions)
+        tested = np.searchsorted(findings.listed.places, np.concatenate([test.places for test in tests]))
+        everyone = outputs["probabilities"].numpy()
+        everyone[tested] = probabilities
+        judges = [model for model, test in zip(models, tests, strict=True) for _ in range(len(test))]
+        findings = dataclasses.replace(
+            findings,
+            evaluation=evaluation,
+            listing=dataclasses.replace(findings.listing, **answers(everyone, tested)),
+            judges=dict(zip(tested.tolist(), judges, strict=True)),
+        )
         _write_report(findings, folder)
     return findings
 
@@ -135,7 +137,7 @@ def factorize_photos(job: Job, backbone: Backbone) -> PhotoFindings:
     count = len(job.data.splits["train"])
     job.say(f"Training ConceptNBMF on {count:,} photos, for parts that move. --backbone none gives whole-image parts.")
     with staged(job.out, job.overwrite) as folder, backbone.caching():
-        findings = _train(job, _recipe(job, backbone, classify=False), backbone, folder, notes)
+        findings, _ = _train(job, _recipe(job, backbone, classify=False), backbone, folder, notes)
         _write_report(findings, folder)
     return findings
 
@@ -180,17 +182,22 @@ def _fitted(job: Job, recipe: Recipe, backbone: Backbone, samples: Samples) -> C
     return model
 
 
-def _train(job: Job, recipe: Recipe, backbone: Backbone, folder: Path, notes: list[str]) -> PhotoFindings:
-    """Train on the training split, and write all but the scores and the report."""
-    model, codes = cast(ConceptNBMF, recipe.build(backbone=backbone)), CodeRecorder()
+def _train(
+    job: Job, recipe: Recipe, backbone: Backbone, folder: Path, notes: list[str]
+) -> tuple[PhotoFindings, Outputs]:
+    """Train on the training split, and write all but the scores and the report. Return the written outputs too."""
+    model, recorder = cast(ConceptNBMF, recipe.build(backbone=backbone)), OutputRecorder()
     samples, predicted = job.data.splits["train"], job.data.splits["predict"]
-    metrics = train_and_write(job, recipe, model, folder, notes, predict_callbacks=[codes])
+    metrics = train_and_write(job, recipe, model, folder, notes, predict_callbacks=[recorder])
+    outputs = recorder.outputs
     if predicted.data is samples.data and np.isin(samples.places, predicted.places).all():
-        areas = codes.codes[np.searchsorted(predicted.places, samples.places)]
+        areas = outputs["codes"][np.searchsorted(predicted.places, samples.places)]
     else:
         areas = predict(model, samples)["codes"]
-    explained = 1 - metrics["train/relative_error"] ** 2
-    return PhotoFindings(job.title, model, samples, areas, _aspect(job, samples), explained, notes)
+    labels = None if predicted.labels is None else labels_of(predicted)
+    listing = Listing(predicted.names, in_steps(outputs["codes"]), has_fractions=True, label=labels)
+    unexplained, aspect = metrics["train/relative_error"] ** 2, _aspect(job, samples)
+    return PhotoFindings(job.title, model, samples, areas, aspect, unexplained, notes, predicted, listing), outputs
 
 
 def _aspect(job: Job, samples: Samples) -> float:
@@ -201,5 +208,11 @@ def _aspect(job: Job, samples: Samples) -> float:
 
 
 def _write_report(findings: PhotoFindings, folder: Path) -> None:
+    records = report.describe(findings)
+    if findings.evaluation:
+        write_csv(folder / findings.listing.file, findings.listing.lines(findings.model.schema.class_names))
+        write_csv(folder / "evidence.csv", report.evidence_lines(findings, records))
+    else:
+        write_csv(folder / "patch_fit.csv", [["unexplained"], [round(findings.unexplained, 6)]])
     with activity("Writing the report"):
-        (folder / "report.html").write_text(report.render(findings, files_in(folder) | _FILES), "utf-8")
+        (folder / "report.html").write_text(report.render(findings, records, files_in(folder) | _FILES), "utf-8")

@@ -1,5 +1,6 @@
 """What `factorize` and `classify` share: train a recipe, and write the files of a result."""
 
+import dataclasses
 import itertools
 import sys
 from collections.abc import Callable, Sequence
@@ -10,25 +11,23 @@ from typing import Any
 import numpy as np
 import yaml
 from lightning.pytorch import Callback
-from numpy.typing import NDArray
 
 from qnbmf import __version__
 from qnbmf.callbacks import PredictionWriter
 from qnbmf.callbacks.recording import ReplayRecorder, UsageRecorder
 from qnbmf.datamodules import DataModule, limits
-from qnbmf.datamodules.samples import Samples
 from qnbmf.models.factorization import Factorization
 from qnbmf.models.recommended import Recipe
 from qnbmf.progress import activity
-from qnbmf.report.findings import Examples, Findings
+from qnbmf.report.findings import Findings
+from qnbmf.report.listing import Listing
 from qnbmf.report.page import render
 from qnbmf.report.parts import feature_names
-from qnbmf.report.spreadsheet import write_csv
+from qnbmf.report.spreadsheet import short, write_csv
 from qnbmf.training import CONFIG_FORMAT
-from qnbmf.workflows.fitting import adjusted, running, wild_cell_notes
+from qnbmf.workflows.fitting import adjusted, labels_of, running, wild_cell_notes
 from qnbmf.workflows.folder import FILES
 
-EXAMPLES = 40
 _SAMPLE_KINDS = {"baskets": "basket", "long": "sample", "transposed": "sample"}  # By a table's layout.
 
 
@@ -125,18 +124,21 @@ def train_and_write(
 
 
 def train(job: Job, recipe: Recipe, folder: Path, notes: list[str], **sizes: float) -> Findings:
-    """Do `train_and_write`, and return the findings, which have no examples yet."""
-    model, data, replay, usage = recipe.build(), job.data, ReplayRecorder(), UsageRecorder()
-    train_and_write(job, recipe, model, folder, notes, [replay], [usage], sizes)
+    """Do `train_and_write`, and return the findings."""
+    model, data, replay, recorder = recipe.build(), job.data, ReplayRecorder(), UsageRecorder()
+    train_and_write(job, recipe, model, folder, notes, [replay], [recorder], sizes)
+    samples, usage = data.splits["predict"], recorder.usage
+    listing = Listing(
+        samples.names,
+        usage.packed_codes,
+        has_fractions=not usage.explains.samples,
+        label=None if samples.labels is None else labels_of(samples),
+        unexplained=None if model.needs_labels else usage.unexplained_by_sample,
+        size=np.asarray(usage.size_factors) if usage.size_factors else None,
+    )
     reading = getattr(data, "reading", {})
     kinds = _SAMPLE_KINDS.get(reading.get("layout", ""), "row"), reading.get("feature_column") or "Feature"
-    return Findings(job.title, model, usage.usage, data.splits["predict"].names, replay.replay, notes, *kinds)
-
-
-def examples_of(samples: Samples, indices: NDArray[np.int64]) -> Examples:
-    """Return the `samples` at `indices`, in that order."""
-    values, *labels = samples[indices]
-    return Examples(values, list(map(str, samples.names[indices])), labels[0].tolist() if labels else None)
+    return Findings(job.title, model, samples, usage, listing, replay.replay, notes, *kinds)
 
 
 def files_in(folder: Path) -> dict[str, str]:
@@ -145,19 +147,29 @@ def files_in(folder: Path) -> dict[str, str]:
 
 
 def write_report(findings: Findings, folder: Path) -> None:
-    """Write report.html, which lists the files of `folder`."""
+    """Write the figures of the report that no other file of `folder` holds, and then report.html."""
+    write_csv(folder / findings.listing.file, findings.listing.lines(findings.model.schema.class_names))
+    if curve := findings.curve:
+        write_csv(folder / "epochs.csv", [("epoch", "unexplained"), *((x, round(y, 6)) for x, y in curve.items())])
+    if choice := findings.rank_choice:
+        trials = ((own.rank, round(own.error, 6), round(own.stability, 6), own.supported) for own in choice.trials)
+        write_csv(folder / "ranks.csv", [("rank", "unexplained", "stability", "supported"), *trials])
+    if filling := findings.filling:
+        header = "samples", "hidden_cells", "rmse", "rmse_of_column_means"
+        write_csv(folder / "filled_score.csv", [header, dataclasses.astuple(filling)])
     files = files_in(folder)
-    if not findings.usage.has_codes:
-        files["codes.csv"] = "Each image's ID, then the share of its patches that use each part."
+    if not findings.usage.explains.samples:
+        files["codes.csv"] = "Each image's ID, then the fraction of its patches that use each part."
         files["parts.csv"] = "One line for each part: how much brighter or darker it makes each pixel of a patch."
     elif findings.evaluation:
         files["parts.csv"] = "One line for each part, shown on its own. Each class owns an equal run of them, in order."
-    (folder / "report.html").write_text(render(findings, files), "utf-8")
+    with activity("Writing the report"):
+        (folder / "report.html").write_text(render(findings, files), "utf-8")
 
 
 def _write_parts(path: Path, model: Factorization) -> None:
     parts = enumerate(model.components)
-    lines = ([f"part_{part}", *(float(f"{value:.6g}") for value in row.tolist())] for part, row in parts)
+    lines = ([f"part_{part}", *map(short, row.tolist())] for part, row in parts)
     write_csv(path, itertools.chain([["part", *feature_names(model.part_schema)]], lines))
 
 

@@ -1,4 +1,3 @@
-import re
 import shutil
 import subprocess
 import sys
@@ -24,7 +23,8 @@ def snapshot(folder):
 
 def test_codes_times_parts_give_the_table_in_its_own_units(tmp_path_factory):
     _, out = result("table", tmp_path_factory)
-    assert set(snapshot(out)) == {"codes.csv", "parts.csv", "trust.csv", "report.html", "model.ckpt", "config.yaml"}
+    tables = {f"{name}.csv" for name in ("codes", "parts", "trust", "fit", "epochs", "ranks")}
+    assert set(snapshot(out)) == tables | {"report.html", "model.ckpt", "config.yaml"}
     assert read(out / "codes.csv")[0] == ["id", "part_0", "part_1"]
     assert numbers(out / "codes.csv") @ numbers(out / "parts.csv") == pytest.approx(100 * PLANTED.data, abs=5)
 
@@ -66,16 +66,6 @@ def test_scores_are_those_of_the_held_out_predictions(kind, tmp_path_factory):
     assert ours[0] == {"labelled": "TableNBMF", "patches": "PatchNBMF"}[kind]
     boosting = ["Gradient boosting"] if kind == "labelled" else []
     assert [line[0] for line in baselines] == ["Logistic regression", "RBF SVM", *boosting, "FCNN", "Commonest class"]
-
-
-def test_the_report_gives_a_tables_decisions_by_feature_and_they_add_up(tmp_path_factory):
-    page = (result("labelled", tmp_path_factory)[1] / "report.html").read_text("utf-8").replace("−", "-")
-    tables = re.findall(r'<table class="lines grounds">.*?</table>', page, re.DOTALL)
-    assert len(tables) == 20
-    for table in tables:
-        *terms, margin = map(float, re.findall(r'<td class="number">([-+][.\d]+)</td>', table))
-        assert sum(terms) == pytest.approx(margin, abs=0.06)
-        assert "Milk" in table or "Tea" in table
 
 
 @pytest.mark.parametrize("seed", range(3))

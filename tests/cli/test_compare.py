@@ -110,7 +110,7 @@ def test_results_are_those_of_plain_fits_on_the_same_splits(capsys):
     summary, pair = pd.read_csv("out/summary.csv").iloc[1], table["test/cross_entropy"][2:4].to_numpy()
     assert summary["test/cross_entropy mean"] == pytest.approx(pair.mean())
     assert summary["test/cross_entropy std"] == pytest.approx(abs(pair[0] - pair[1]) / 2**0.5)
-    assert Path("out/report.html").read_text().count("data:image/svg") == len(list(Path("out/figures").iterdir())) == 3
+    assert Path("out/report.html").read_text().count('class="plot"') == len(list(Path("out/figures").iterdir())) == 3
 
     # The run's own files.
     folder = Path("out/runs/FCNN/width=9/seed=1")

@@ -37,7 +37,7 @@ def test_classify_scores_every_photo_held_out_and_saves_a_model_of_all(monkeypat
     assert float(scores[0][header.index("accuracy")]) == pytest.approx(np.mean(np.array(labels) == guesses), abs=1e-4)
     page = Path("out/report.html").read_text("utf-8")
     assert "For class red&amp;amp;" in page
-    assert page.count("add up to the margin") == 18
+    assert [term for _, term, _ in read(Path("out/evidence.csv"))].count("margin") == 18
 
     shutil.move("tiny.safetensors", "moved.safetensors")
     with pytest.raises(SystemExit, match=r"--model\.weights"):

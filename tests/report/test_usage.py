@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from qnbmf.models import NBMF
 from qnbmf.report import parts
-from qnbmf.report.page import amount, percent
+from qnbmf.report.formats import amount, percent, rounded
 from qnbmf.report.titles import titles
 from qnbmf.report.usage import Usage
 from qnbmf.schema import Schema
@@ -39,9 +39,11 @@ def test_sums_over_batches_give_what_pandas_finds_in_the_whole_table(seed, batch
     errors = frame.std(ddof=0) * np.sqrt(1 / inside.count() + 1 / outside.count())
     assert usage.contrasts(1).numpy() == close(((inside.mean() - outside.mean()) / errors).fillna(0).to_numpy())
     errors, variation = (np.nansum((frame - guess) ** 2) for guess in (codes @ basis, frame.mean()))
-    assert usage.explained == close(1 - errors / variation)
-    assert usage.idle == np.flatnonzero(codes.sum(axis=1) == 0).tolist()
-    assert [[count for count, _ in line] for line in parts.overlaps(usage, [0, 1, 2])] == (codes.T @ codes).tolist()
+    assert usage.unexplained == close(errors / variation)
+    assert usage.unexplained_at(np.sqrt(errors / np.nansum(values**2))) == close(errors / variation)
+    assert np.array_equal(usage.codes, codes)
+    overlaps = parts.overlaps(usage, [0, 1, 2]).values()
+    assert [[count for count, _ in line.values()] for line in overlaps] == (codes.T @ codes).tolist()
     for used, count in parts.combinations(usage):
         assert (codes == np.isin(range(3), used)).all(axis=1).sum() == count
 
@@ -49,18 +51,45 @@ def test_sums_over_batches_give_what_pandas_finds_in_the_whole_table(seed, batch
 def test_a_part_that_every_sample_has_explains_nothing():
     values = np.random.default_rng(0).random((30, 4))
     usage = usage_of(values, np.ones((30, 1), np.uint8), values.mean(axis=0, keepdims=True))
-    assert usage.explained == close(0)
+    assert usage.unexplained == close(1)
 
 
 def test_a_card_names_the_features_that_its_part_adds():
     basis, codes = np.array([[0, 5, 0, 9], [3, 0, 0, 0]]), np.array([[1, 0], [1, 1], [0, 1], [1, 0]])
     usage = usage_of(codes @ basis, codes, basis)
-    card = parts.cards(usage)[0]
+    card = parts.cards(usage, are_images=False)[0]
     assert (card.size, titles(usage, "Feature")[0]) == (3, "d, b")
     assert [(line.name, line.adds, line.inside, line.outside) for line in card.features] == [
         ("d", 9, 9, 0),
         ("b", 5, 5, 0),
     ]
+
+
+def test_parts_of_the_same_features_get_titles_of_their_own():
+    basis = np.array([[0, 5, 0, 9], [0, 10, 0, 18], [3, 0, 0, 0], [3, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0, 0]])
+    codes = np.eye(6, dtype=np.uint8)
+    assert titles(usage_of(basis, codes, basis), "Feature") == [
+        "d, b (d averages 9)",
+        "d, b (d averages 18)",
+        "a (part 2)",
+        "a (part 3)",
+        "No feature stands out (part 4)",
+        "No feature stands out (part 5)",
+    ]
+
+
+@given(st.integers(0, 10**6))
+def test_rounding_for_the_page_keeps_the_digits_that_it_shows(seed):
+    values = np.random.default_rng(seed).normal(size=12) * 10.0 ** np.arange(-6, 6)
+    for value, short in zip(values.tolist(), rounded(values).tolist(), strict=True):
+        assert float(amount(short).replace(",", "")) == float(amount(value).replace(",", ""))
+
+
+def test_dark_images_are_all_brightened_by_one_factor():
+    model = NBMF(1, scaling="none")
+    model.adopt(Schema((1, 4, 4), unit_pixels=True))
+    (usage := Usage(model)).add(torch.full((3, 1, 4, 4), 0.1), None, {"codes": torch.ones(3, 1)})
+    assert (usage.brightening, usage.shown_range) == (5, (0, 0.2))
 
 
 def test_figures_are_never_rounded_to_none_or_all():

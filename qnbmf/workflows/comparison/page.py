@@ -42,8 +42,8 @@ def _usual_charts(results: Results) -> dict[str, Chart]:
     return charts | {"by_epoch": Chart("epoch", curves), "time": Chart("model", ["seconds"])}
 
 
-def _draw(plan: Plan, results: Results, figures: Path) -> Iterator[tuple[str, str]]:
-    """Save each chart, and yield what it shows with its image."""
+def _draw(plan: Plan, results: Results, figures: Path) -> Iterator[tuple[str, str, str]]:
+    """Save each chart, and yield what it shows, its image, and its image for a phone."""
     for name, chart in (charts_of(plan) or _usual_charts(results)).items():
         rows = results.curves() if chart.x == "epoch" else results.runs[results.runs.status == "done"]
         rows = rows[~rows.model.isin(chart.without)]
@@ -54,7 +54,8 @@ def _draw(plan: Plan, results: Results, figures: Path) -> Iterator[tuple[str, st
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", MISSING_GLYPHS)
                 figure.savefig(path, dpi=110)
-            yield f"{', '.join(map(chart.name, chart.y))} by {chart.x}", figure_uri(figure)
+            narrow = chart_figure(chart, rows, results.axes, narrow=True)
+            yield f"{', '.join(map(chart.name, chart.y))} by {chart.x}", figure_uri(figure), figure_uri(narrow)
         elif plan.figures and len(rows):
             print(f"figures.{name} is not drawn: no run has {', '.join(chart.y)}.", file=sys.stderr)
 
@@ -95,7 +96,7 @@ def write_page(plan: Plan, results: Results, folder: Path, stage: Path, small: b
             for contest in found
             for row in contest.winners
         },
-        notes=dict(zip(runs.model[runs.note != ""], runs.note[runs.note != ""], strict=True)),
+        model_notes=dict(zip(runs.model[runs.note != ""], runs.note[runs.note != ""], strict=True)),
         unfinished=runs[runs.status != "done"].to_dict("records"),
         charts=list(_draw(plan, results, figures)),
         pictures=list(_pictures(results, folder, figures)),

@@ -1,0 +1,42 @@
+"""Numbers as a page writes them. templates/elements.js does the same in the browser."""
+
+import math
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def whole(count: int) -> str:
+    """Write a count with its thousands apart."""
+    return f"{count:,}"
+
+
+def amount(value: float) -> str:
+    """Write a value with three figures or as a whole number. A missing one is a dash."""
+    if math.isnan(value):
+        return "–"
+    if value and not 1e-4 <= abs(value) < 1e12:
+        return f"{value:.2e}"
+    return f"{value:z,.0f}" if abs(value) >= 99.95 or value == round(value) else f"{value:#.3g}"
+
+
+def rounded(values: NDArray[np.floating]) -> NDArray[np.float32]:
+    """Round `values` to the digits that `amount` shows, so that they compress well."""
+    sizes = np.abs(values.astype(np.float64))
+    steps = np.minimum(1, 10.0 ** (np.floor(np.log10(np.where(sizes > 0, sizes, 1))) - 2))
+    return (np.round(values / steps) * steps).astype(np.float32)
+
+
+def decimals(value: float, count: int) -> str:
+    """Write a value with a `count` of decimals. A missing one is a dash."""
+    return "–" if math.isnan(value) else f"{value:z.{count}f}"
+
+
+def percent(fraction: float, decimals: int = 0) -> str:
+    """Write a fraction, never rounded to none or to all."""
+    if math.isnan(fraction):
+        return "–"
+    step = 10.0 ** -(decimals + 2)
+    if 0 < fraction < step / 2:
+        return f"<{step:.{decimals}%}"
+    return f">{1 - step:.{decimals}%}" if 1 - step / 2 <= fraction < 1 else f"{fraction:,.{decimals}%}"
