@@ -19,7 +19,7 @@ class Explains:
         groups: Whether the codes are found in another space, and the parts are the least-squares fit to those codes.
         exclusive: Whether each sample has exactly one part, unless it is empty.
         counts: Whether the features count things, so that a part is told by what it holds and not by what it lacks.
-        noisy_epochs: The number of first epochs that search with noise, during which the error may rise.
+        noisy_epochs: The first epochs, steps on subsets included, that search with noise. The error may rise in them.
     """
 
     samples: bool = True

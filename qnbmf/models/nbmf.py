@@ -133,7 +133,8 @@ class NBMF(Factorization):
 
     @property
     def explains(self) -> Explains:
-        return Explains(noisy_epochs=self._settings.search.length)
+        search = self._settings.search
+        return Explains(noisy_epochs=search.length + search.subset_steps)
 
     def build(self) -> None:
         self._state = state = State.zeros(self.settings, self.rank, self.width, self.blocks)

@@ -47,7 +47,7 @@ def render_with_browser(
     order = listing.by_priority()
     listed, count = np.sort(order), len(listing.ids)
     files = "codes.csv" if listing.has_fractions and listing.predicted is None else f"codes.csv and {listing.file}"
-    browser = facts | {
+    browser: dict[str, Any] = facts | {
         "count": count,
         "listed": len(listed),
         "detailed": 0,
