@@ -91,6 +91,9 @@ def test_the_replay_pauses_yields_to_the_keyboard_and_announces_its_epoch(show):
     )
     slider, button = page.element("#replay input"), page.element("#replay button")
 
+    epochs = [text.split(":")[0] for text in page.texts(".moment")]
+    assert epochs[-1] == f"After epoch {page.csv('epochs.csv').index[-1]}" != f"After epoch {len(epochs) - 1}"
+
     def after_a_tick():
         page.run("window.tick?.()")
         assert page.run("return [...document.querySelectorAll('.frame')].findIndex((e) => !e.hidden)") == int(
@@ -98,18 +101,18 @@ def test_the_replay_pauses_yields_to_the_keyboard_and_announces_its_epoch(show):
         )
         return slider.get_attribute("aria-valuetext").split(":")[0], button.text
 
-    assert after_a_tick() == ("After epoch 12", "Play")
+    assert after_a_tick() == (epochs[-1], "Play")
     button.send_keys(Keys.ENTER)
-    assert after_a_tick() == ("After epoch 1", "Pause")
+    assert after_a_tick() == (epochs[1], "Pause")
     button.send_keys(Keys.SPACE)
-    assert after_a_tick() == ("After epoch 1", "Play")
+    assert after_a_tick() == (epochs[1], "Play")
     button.send_keys(Keys.SPACE)
-    assert after_a_tick() == ("After epoch 2", "Pause")
+    assert after_a_tick() == (epochs[2], "Pause")
     slider.send_keys(Keys.HOME)
-    assert after_a_tick() == ("At the start", "Play")
+    assert after_a_tick() == (epochs[0], "Play")
     slider.send_keys(Keys.END, Keys.LEFT)
     button.click()
-    assert after_a_tick() == ("After epoch 12", "Play")
+    assert after_a_tick() == (epochs[-1], "Play")
 
 
 def test_a_comparisons_charts_keep_their_size_on_a_phone_and_follow_dark_mode(show):
