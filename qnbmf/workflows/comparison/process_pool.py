@@ -36,6 +36,7 @@ def in_processes(runs: Sequence[Run], store: Store, jobs: int) -> Iterator[tuple
                     outcome = future.result()
                     idle.append(pool)
                 except BrokenProcessPool:
+                    pool.shutdown()  # Until its process is quite gone, that holds the lock on the run's folder.
                     outcome = Outcome("failed", "Its process died, perhaps for lack of memory. Try fewer --jobs.")
                     store.save(run, outcome)
                 del busy[future]
