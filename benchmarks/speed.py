@@ -290,7 +290,7 @@ def time_features(options):
         (sampler_jobs, "spins", (20, 500)),
         (cluster_jobs, "rows of 50", (300, 50_000)),
     ]:
-        small = {name: quickest(job, runs=1 if options.quick else 2) for name, job in make(sizes[0]).items()}
+        small = {name: min(timed(job), timed(job)) for name, job in make(sizes[0]).items()}  # The first may compile.
         for name, job in make(sizes[0] if options.quick else sizes[1]).items():
             row(name, "{:,} or {:,} {}".format(*sizes, unit), small[name], "not run" if options.quick else timed(job))
 

@@ -273,7 +273,8 @@ class Model(LightningModule, ABC):
             values |= {f"{stage}/{name}{suffix}": value for name, value in own.items()}
         if self.trainer.state.fn == "fit":
             values["step"] = float(self.current_epoch)  # Loggers then plot every model against the epoch.
-        self.log_dict(values, add_dataloader_idx=False, sync_dist=distributed.world_size() > 1)
+        if not self.trainer.barebones:
+            self.log_dict(values, add_dataloader_idx=False, sync_dist=distributed.world_size() > 1)
 
     @property
     def hparams_initial(self) -> Any:

@@ -24,7 +24,7 @@ QUICK_ANNEALER = AutoAnnealer(nodes=4000, width=0, reads=0)  # For the many fits
 
 _MOST_POINTS = 4096
 _LISTED_RANK, _LISTED_CELLS = 10, 2**22
-_RIDGE = 1e-4
+_RIDGE = 1e-3
 _ROUNDS, _SETTLED = 10, 0.003  # A run ends once less than this fraction of the codes change in a round.
 _ISOTROPIC = 0.1  # The scatter's covariance is shrunk by this much toward a sphere.
 _NEGLIGIBLE = 1e-3  # Of the first component's variance. Empty directions would reward any cut of the scatter anew.
@@ -136,7 +136,7 @@ def _refine(
 def _regression(points: Tensor, codes: Tensor) -> Tensor:
     design = functional.pad(codes, (0, 1), value=1)
     gram = design.T @ design
-    gram.diagonal()[:-1].add_(_RIDGE)
+    gram.diagonal().add_(_RIDGE)
     return torch.linalg.solve(gram, design.T @ points)
 
 

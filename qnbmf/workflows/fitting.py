@@ -46,7 +46,7 @@ def train_recipe(recipe: Recipe, schema: Schema, samples: Samples) -> Factorizat
 
 def fit(model: Model, schema: Schema, samples: Samples, epochs: int, **data_settings: Any) -> None:
     """Train `model` on all `samples`, and leave it ready to predict, with no reference to the Trainer or the data."""
-    with running(max_epochs=epochs) as trainer:
+    with running(max_epochs=epochs, barebones=True) as trainer:
         trainer.fit(model, datamodule=SourceDataModule(Source(schema, samples), seed=model.seed, **data_settings))
     model.trainer = None
     model.eval()
