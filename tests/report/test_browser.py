@@ -80,7 +80,7 @@ def test_cut_lists_say_how_much_they_hold(show):
 
 def test_a_basket_shows_all_its_items(show):
     page = show("baskets", sample="90")
-    assert "40 of 90 features: the largest 40 of its 45 nonzero ones" in page.text("#sample")
+    assert "40 of 90 features: 40 of its 45 nonzero ones" in page.text("#sample")
     rows = page.click("#sample button").rows("#sample tbody tr")
     assert sorted(name for name, value, _ in rows if value == "yes") == ITEMS[45:]
     assert "all of its 45 nonzero ones" in page.text("#sample")

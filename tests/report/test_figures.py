@@ -50,7 +50,7 @@ def test_a_tables_parts_and_their_overlaps(show, kind):
         rows = page.rows(f"{card} tbody tr")
         for name, *shown in rows:
             expected = [parts[name][part], table[name][users].mean(), table[name][~users].mean()]
-            assert list(map(figure, shown)) == expected
+            assert list(map(figure, shown)) == expected[-len(shown) :]  # A group's card has no column of what it adds.
         assert len(rows) == table.shape[1] or f"{len(rows)} of {table.shape[1]} features" in page.text(card)
     shown = [[figure(stability), figure(tie), verdict] for _, stability, tie, verdict in page.rows("#trust tbody tr")]
     assert shown == trust[["stability", "tie", "verdict"]].to_numpy().tolist()

@@ -49,7 +49,7 @@ function cellsView(own) {
       table("stacked cells", columns, lines),
       note(
         cells.length < report.features &&
-          `${whole(cells.length)} of ${counted(report.features, "feature")}: ${filled < own.filled ? `the largest ${whole(filled)} of` : "all of"} ` +
+          `${whole(cells.length)} of ${counted(report.features, "feature")}: ${filled < own.filled ? `${whole(filled)} of` : "all of"} ` +
             `its ${whole(own.filled)} nonzero ones${filled < cells.length ? ", then those to which its parts add most" : ""}. `,
         cells.some(({ binary }) => binary) && "For a yes-or-no feature, yes counts as 1 and no as 0. ",
         cells.some(({ value }) => Number.isNaN(value)) && "The guesses for missing cells are in filled.csv. ",
