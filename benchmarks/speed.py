@@ -191,7 +191,8 @@ def time_start(options):
 def time_scale(options):
     header("Job", "Change", "Before", "After", "Ratio")
     images, shrink = mnist(options), 100 if options.quick else 1
-    train(models.NBMF(40), images[:1000], epochs=1)  # Load the kernels.
+    for rank, count in ((40, 1000), (200, 20)):  # Load the kernels.
+        train(models.NBMF(rank), images[:count], epochs=1)
     before, after = (timed(train, models.NBMF(rank // shrink), images[:1000]) for rank in (128, 512))
     row("`NBMF` on 1,000 of MNIST", "Rank 128 → 512", before, after, ratio(after, before))
     jobs = {
