@@ -84,7 +84,7 @@ def groups(data: Path, quick: bool) -> None:
 
 
 def others(data: Path, quick: bool) -> None:
-    """Other sets. Only the margin for overlapping parts was settled after a look at them."""
+    """Other sets. They were first tried once the recipe stood, and two of its details came after that."""
 
     def known() -> Known:
         rng = np.random.default_rng(0)

@@ -18,6 +18,7 @@ from qnbmf.structure.search import QUICK_ANNEALER, find_groups
 COUNT, DRAWN = 5, 0.8  # So many refits, each to this fraction of the rows.
 
 _STARTS, _SEARCH_EPOCHS = 3, 8
+_MOST_SEARCHED = 6000  # Rows. The embedding, which varies most between draws, still sees the whole draw.
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ class GroupRefits(Refits):
     def _fit(self, rank: int, run: int, seen: Tensor, unseen: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         embedding, components = self._embedded[run]
         components = components[:, : dimensions(self.kind, rank, self.rows.shape[1])]
-        groups = find_groups(embedding, components[self._with_entries(seen)], rank, _STARTS, self._seeds[run])
+        searched = self._with_entries(seen)[:_MOST_SEARCHED]
+        groups = find_groups(embedding, components[searched], rank, _STARTS, self._seeds[run])
         codes = groups.encode(embedding.points(components)) * self._has_entries[:, None]
         values, design = embedding.transformed(self.rows), torch.nn.functional.pad(codes, (0, 1), value=1)
         return codes, values, design[unseen] @ (torch.linalg.pinv(design[seen]) @ values[seen])
