@@ -53,7 +53,7 @@ class Statistics:
         return self.gram.diagonal(dim1=1, dim2=2)[:, : self.rank]
 
     def add(self, rows: Tensor, codes: Tensor, block: int = 0, rounded: Rounded | None = None) -> None:
-        """Add rows of one block, with their codes. `rounded` says that their float32 products are exact."""
+        """Add rows of one block, with their codes. `rounded` is what `products.rounded` gave for them."""
         codes = torch.nn.functional.pad(codes.double(), (0, self.gram.shape[1] - self.rank), value=1)
         self.count += len(rows)
         self.known += len(rows)
