@@ -118,7 +118,9 @@ def scattering_with_our_read_out(data, test):
     images, labels = data.training_set()[:]
     train, test = (functional.normalize(scattering(some)) for some in (images, test))
     read_out = KernelRidge(train.shape[1], data.schema.classes)
-    read_out.fit(train, functional.one_hot(labels).double() - 1 / data.schema.classes, None, 0.01, 1)
+    read_out.fit(
+        train, functional.one_hot(labels).double() - 1 / data.schema.classes, None, 0.01, torch.arange(len(train))
+    )
     return read_out(test).numpy()
 
 

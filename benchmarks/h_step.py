@@ -96,8 +96,8 @@ def milliseconds(seconds):
 
 
 def cell(energies, seconds, optimum):
-    share = np.mean(energies <= optimum[: len(energies)] + 1e-6)
-    return share, f"{milliseconds(seconds)}, {share:.1%} of {len(energies)}".replace(".0%", "%")
+    fraction = np.mean(energies <= optimum[: len(energies)] + 1e-6)
+    return fraction, f"{milliseconds(seconds)}, {fraction:.1%} of {len(energies)}".replace(".0%", "%")
 
 
 def known_optima(folder, seconds, rows):
@@ -111,9 +111,9 @@ def known_optima(folder, seconds, rows):
         runs["`QuboSampler()`, one BQM a call"] = time_peer(functools.partial(sampled, QuboSampler()), batch, seconds)
         good = []
         for solver, (energies, taken) in runs.items():
-            share, text = cell(energies, taken, arrays["optimum"])
+            fraction, text = cell(energies, taken, arrays["optimum"])
             table.setdefault(solver, []).append(text)
-            good += [taken] if share >= 0.99 and "`" not in solver else []
+            good += [taken] if fraction >= 0.99 and "`" not in solver else []
         ratios = {"SA at 50 × 1,000": runs[PAPERS][1], "Gurobi": runs["Gurobi, at most 2 s"][1]}
         for rival, taken in (ratios | {"the fastest peer at 99%": min(good, default=None)}).items():
             table.setdefault(f"Times faster than {rival}", []).append(f"{taken / ours:,.0f}" if taken else "none")

@@ -69,7 +69,7 @@ def accuracy(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: 
             probe = linear_probe(known.numpy(), labels_of(train), data.schema.classes, seed)(new.numpy())
             ours = predict(trained(data, backbone, train, seed), test)["probabilities"].numpy()
             hits = np.stack([ours.argmax(axis=1), probe.argmax(axis=1)]) == labels_of(test)
-            untouched = hits[:, test.places % 2 == 1]
+            untouched = hits[:, test.indices % 2 == 1]
             rows.append([*hits.mean(axis=1), *untouched.mean(axis=1), calibration_error(ours, labels_of(test))])
         print(
             "{}, {} photos: ours {:.1%}, probe {:.1%}; on photos that chose no default {:.1%} and {:.1%}; "

@@ -14,6 +14,7 @@ from qnbmf.models import Model
 from qnbmf.models.gradient import GradientClassifier
 from qnbmf.training import silent_trainer
 from tests import distributed_job
+from tests.photos.examples import shared_weights
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
 
@@ -36,7 +37,11 @@ def test_two_nodes_give_one_processs_result_for_every_model(tmp_path, pytestconf
 
     for name, (_, make_data) in distributed_job.JOBS.items():
         one, two = (tmp_path / run / name for run in ("one", "two"))
-        model, scores = Model.load_from_checkpoint(two / "checkpoints/last.ckpt"), torch.load(two / "scores.pt")
+        moved = {"weights": shared_weights()} if name == "ConceptNBMF" else {}  # The nodes' files went with them.
+        model, scores = (
+            Model.load_from_checkpoint(two / "checkpoints/last.ckpt", **moved),
+            torch.load(two / "scores.pt"),
+        )
         (alone,) = silent_trainer().test(model, datamodule=make_data(), verbose=False)
         compared = [metric for metric in alone if not metric.endswith(("seconds", "calls"))]
         assert compared, name

@@ -31,9 +31,9 @@ def test_rmsprop_follows_the_papers_formula_with_epsilon_inside_the_root():
     expected, square = np.full(4, 0.5), 0
     for _ in range(8):
         optimizer.step(closure)
-        slope = 2 * matrix.T @ (matrix @ expected - target)
-        square = 0.99 * square + 0.01 * slope**2
-        expected = (expected - 0.05 * slope / np.sqrt(square + 0.5)).clip(0, 0.6)
+        gradient = 2 * matrix.T @ (matrix @ expected - target)
+        square = 0.99 * square + 0.01 * gradient**2
+        expected = (expected - 0.05 * gradient / np.sqrt(square + 0.5)).clip(0, 0.6)
         np.testing.assert_allclose(x.detach(), expected, atol=1e-12)
 
 

@@ -70,8 +70,8 @@ class AmplifyAnnealer(ServiceAnnealer):
 
     def identity(self, batch: QuboBatch) -> Any:
         kind, parameters = type(self._client), getattr(self._client, "parameters", None)
-        place = [str(getattr(self._client, name, None)) for name in ("url", "solver")]
-        return kind.__module__, kind.__qualname__, place, getattr(parameters, "__dict__", None) or str(parameters)
+        endpoint = [str(getattr(self._client, name, None)) for name in ("url", "solver")]
+        return kind.__module__, kind.__qualname__, endpoint, getattr(parameters, "__dict__", None) or str(parameters)
 
     def seconds(self, rows: int, rank: int, reads: int) -> float:
         parameters = getattr(self._client, "parameters", None)

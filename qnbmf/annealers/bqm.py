@@ -46,10 +46,10 @@ def best_read(batch: QuboBatch, row: int, reads: ArrayLike) -> Codes:
 
 def columns(sampleset: Any, labels: list[Any]) -> Floats:
     """Return a sampleset's samples as bits, shape (reads, labels), with NaN for a variable that it left out."""
-    place = {label: column for column, label in enumerate(sampleset.variables)}
+    index = {label: column for column, label in enumerate(sampleset.variables)}
     samples = sampleset.record.sample.astype(np.float64)
     bits = (samples + 1) / 2 if sampleset.vartype.name == "SPIN" else samples
-    return np.pad(bits, ((0, 0), (0, 1)), constant_values=np.nan)[:, [place.get(label, -1) for label in labels]]
+    return np.pad(bits, ((0, 0), (0, 1)), constant_values=np.nan)[:, [index.get(label, -1) for label in labels]]
 
 
 def keywords(sampler: Any) -> set[str]:

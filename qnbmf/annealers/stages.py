@@ -42,13 +42,13 @@ def _search_whole(convex: Convex, correlations: Floats, start: Codes, nodes: int
     return codes, proven
 
 
-def _half_slopes(convex: Convex, correlations: Floats, codes: Codes) -> Floats:
+def _half_gradients(convex: Convex, correlations: Floats, codes: Codes) -> Floats:
     """Return Gh − b, summed in an order that neither the batch nor the threads change."""
     return relax(convex, correlations, codes, 0)[1] - convex.shifts * (codes - 0.5)
 
 
 def _energies(convex: Convex, correlations: Floats, codes: Codes) -> Floats:
-    return (codes * (_half_slopes(convex, correlations, codes) - correlations)).sum(axis=1)
+    return (codes * (_half_gradients(convex, correlations, codes) - correlations)).sum(axis=1)
 
 
 def _search_window(
@@ -59,16 +59,16 @@ def _search_window(
     window = np.argsort(np.where(sparse_ones, -np.inf, firmness), axis=1, kind="stable")[:, :_WINDOW]
     inside, codes = (np.arange(len(start))[:, None], window), start.copy()
     codes[inside] = 0
-    remaining = -_half_slopes(convex, correlations, codes)[inside]
+    remaining = -_half_gradients(convex, correlations, codes)[inside]
     codes[inside], ended = _search_whole(convex.restricted(window), remaining, start[inside], nodes, width // 4)
     return codes, ended
 
 
 def _search_windows(convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int) -> tuple[Codes, Flags]:
     """A large neighbourhood search: first around the relaxation, and then around the best code so far."""
-    points, slopes = relax(convex, correlations, start, convex.sweeps)
+    points, gradients = relax(convex, correlations, start, convex.sweeps)
     rounded, proven = (points > 0.5).astype(np.uint8), np.zeros(len(start), np.bool_)
-    pressures = np.maximum(slopes * (1.0 - 2 * rounded), 0)  # Of each variable against its bound.
+    pressures = np.maximum(gradients * (1.0 - 2 * rounded), 0)  # Of each variable against its bound.
     codes, ended = _search_window(convex, correlations, rounded, pressures, nodes, width)
     worse = _energies(convex, correlations, start) < _energies(convex, correlations, codes)
     codes[worse] = start[worse]
@@ -82,7 +82,7 @@ def _search_windows(convex: Convex, correlations: Floats, start: Codes, nodes: i
         if not (rows := ~proven & (idle < patience)).any():
             break
         own, before = convex[rows], codes[rows]
-        pulls, norms = 2 * _half_slopes(own, correlations[rows], before) * (1.0 - 2 * before), np.sqrt(own.diagonals)
+        pulls, norms = 2 * _half_gradients(own, correlations[rows], before) * (1.0 - 2 * before), np.sqrt(own.diagonals)
         # The parts that best match the residual; those that are cheapest to flip; those that nearly left their bound.
         firmness = (pulls / norms, pulls + own.diagonals - own.shifts, pressures[rows] / norms)[turn % 3]
         codes[rows], also_ended = _search_window(own, correlations[rows], before, firmness, nodes, width)

@@ -44,5 +44,5 @@ class FactorPictures(Pictures):
             from qnbmf.report.planted import factors_figure
 
             data = model.trainer.datamodule
-            truth = data.codes[data.splits["train"].places[: len(self._codes)]], data.basis
+            truth = data.codes[data.splits["train"].indices[: len(self._codes)]], data.basis
             yield "factors", factors_figure(self._by_epoch | {self._epoch: self._factors(model)}, truth)

@@ -68,7 +68,7 @@ class _Watched:
 class TimeToTarget(Callback):
     """Times other solvers until they match the energy that the model's annealer reached, on each QUBO of training.
 
-    It logs `train/to_target/RIVAL_seconds`, summed over the epoch, and `RIVAL_missed`, the share of targets that the
+    It logs `train/to_target/RIVAL_seconds`, summed over the epoch, and `RIVAL_missed`, the fraction of targets that the
     rival did not reach. Rivals get no starting code. Any model with an `annealer` will do.
 
     Args:

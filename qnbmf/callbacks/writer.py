@@ -58,8 +58,8 @@ class PredictionWriter(Callback):
         inputs = [path for path in (getattr(trainer.datamodule, "path", None), trainer.ckpt_path) if path]
         self._result = ResultFolder(self._folder, "predictions", self.overwrite, inputs)
         self._result.check()
-        place: Any = self._result.writing() if trainer.is_global_zero else tempfile.TemporaryDirectory()
-        self._stage = Path(self._open.enter_context(place))
+        staging: Any = self._result.writing() if trainer.is_global_zero else tempfile.TemporaryDirectory()
+        self._stage = Path(self._open.enter_context(staging))
         trainer.strategy.barrier()  # No process starts before the first has the folder.
 
     def on_predict_batch_end(

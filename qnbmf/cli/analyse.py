@@ -79,7 +79,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--rank", type=int, metavar="K", help=_RANKS[command])
     add("--epochs", type=int, metavar="N", help="passes over the data; by default it suits the data")
     add("--seed", type=int, default=0, metavar="N", help="decides the splits and the starting point; 0 by default")
-    add("--train-size", type=size, metavar="N", help="train on only this number of samples, or a share such as 0.1")
+    add("--train-size", type=size, metavar="N", help="train on only this number of samples, or a fraction such as 0.1")
     if command == "classify":
         add("--test-size", type=size, metavar="N", help="samples to hold out; by default the data's own, else 0.25")
     else:
@@ -92,7 +92,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 
 def size(text: str) -> int | float:
-    """Read a number of samples, or a share."""
+    """Read a number of samples, or a fraction."""
     return int(text) if text.isdigit() else float(text)
 
 

@@ -42,9 +42,9 @@ def import_own_classes(texts: Iterable[str]) -> None:
     Otherwise that folder stays off the path, so that no file there runs just because a library looks for its name.
     """
     for module, name in (match.groups() for text in texts for match in _DOTTED_NAME.finditer(text)):
-        place = Path(*module.split("."))
+        path = Path(*module.split("."))
         is_class = name[0].isupper() and not name.isupper()  # As opposed to a function, or a suffix such as .CSV.
-        if Path(f"{place}.py").is_file() or (place / "__init__.py").is_file():
+        if Path(f"{path}.py").is_file() or (path / "__init__.py").is_file():
             if str(Path.cwd()) not in sys.path:
                 sys.path.append(str(Path.cwd()))
             if is_class:  # A checkpoint's model must be defined before the config is parsed.

@@ -133,8 +133,8 @@ def _results(trainer: Any) -> dict[str, str]:
     metrics = {name: f"{value:.4f}" for name, value in sorted(trainer.callback_metrics.items()) if name != "step"}
     saved = [callback.path for callback in trainer.callbacks if isinstance(callback, LastCheckpoint) and callback.path]
     logs = [logger.log_dir for logger in trainer.loggers if logger.log_dir]
-    places = {"checkpoint": " ".join(map(str, saved)), "logs": " ".join(logs)}
-    return metrics | {name: place for name, place in places.items() if place}
+    paths = {"checkpoint": " ".join(map(str, saved)), "logs": " ".join(logs)}
+    return metrics | {name: path for name, path in paths.items() if path}
 
 
 def _checkpoint_file(name: str) -> Path:

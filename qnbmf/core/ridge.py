@@ -1,6 +1,6 @@
 """Kernel ridge regression, with leave-one-out predictions that need no second fit."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import torch
 from torch import Tensor
@@ -47,7 +47,7 @@ class KernelRidge(ResizableBuffers):
         """Return for each sample x the linear weights on its features that give its class's lead over its rival.
 
         They give it exactly, less the lead that x would have if every landmark were their mean m. That is
-        Σᵢ aᵢ(k(x, xᵢ) − k(x, m)), and each term is x·(xᵢ − m) times the gradient of a secant of the exponential. So
+        Σᵢ aᵢ(k(x, xᵢ) − k(x, m)), and each term is x·(xᵢ − m) times the slope of a secant of the exponential. So
         what all samples share gets no credit.
         """
         features, mean = features.double(), self.landmarks.double().mean(dim=0)
@@ -58,19 +58,24 @@ class KernelRidge(ResizableBuffers):
         return (self.gamma * secants * (self.weights.T[classes] - self.weights.T[rivals])) @ centred
 
     def fit(
-        self, landmarks: Tensor, targets: Tensor, rest: Iterable[tuple[Tensor, Tensor]] | None, ridge: float, views: int
+        self,
+        landmarks: Tensor,
+        targets: Tensor,
+        rest: Iterable[tuple[Tensor, Tensor]] | None,
+        ridge: float,
+        groups: Tensor,
     ) -> Tensor:
         """Minimise the squared error of the scores, plus `ridge` times their squared norm in the kernel's space.
 
         Args:
-            landmarks: Shape (count, features), alike in every process, in runs of `views` copies of one sample.
+            landmarks: Shape (count, features), alike in every process.
             targets: Their scores, shape (count, classes), in float64.
             rest: This process's batches of the other samples' features and targets. None if no process has any.
             ridge: See above.
-            views: See `landmarks`.
+            groups: A number for each landmark. Those that share one are neighbours, and are held out together.
 
         Returns:
-            The scores of the first sample of each run, or of the first runs, as a fit without that run gives them.
+            The scores of all landmarks, or with a `rest` of the first ones, each from a fit without its group.
         """
         spread = 2 * (1 - landmarks.double().mean(dim=0).square().sum())
         self.landmarks = landmarks
@@ -80,8 +85,7 @@ class KernelRidge(ResizableBuffers):
             kernel.diagonal().add_(ridge)
             inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
             self.weights = inverse @ targets
-            runs = inverse.unflatten(0, (-1, views)).unflatten(2, (-1, views)).diagonal(dim1=0, dim2=2).permute(2, 0, 1)
-            return targets[::views] - torch.linalg.solve(runs, self.weights.unflatten(0, (-1, views)))[:, 0]
+            return targets - _solve_by_group(lambda own: inverse[own[:, :, None], own[:, None]], self.weights, groups)
 
         gram, cross = torch.zeros_like(kernel), torch.zeros_like(targets)
         for features, theirs in rest:
@@ -90,12 +94,25 @@ class KernelRidge(ResizableBuffers):
         gram.diagonal().mul_(1 + 1e-7)  # Two landmarks may be the same.
         factor = torch.linalg.cholesky(gram)
         self.weights = torch.cholesky_solve(cross, factor)
-        count = max(1, _SCORED // views) * views
+        ends = groups.unique_consecutive(return_counts=True)[1].cumsum(0)
+        count = int(ends[max(0, int((ends <= _SCORED).sum()) - 1)])
         kernel, targets = kernel[:count], targets[:count]
-        whitened = torch.linalg.solve_triangular(factor, kernel.T, upper=False).T.unflatten(0, (-1, views))
-        runs = torch.eye(views).to(kernel) - whitened @ whitened.mT  # The identity less the hat matrix.
-        residuals = (targets - kernel @ self.weights).unflatten(0, (-1, views))
-        return targets[::views] - torch.linalg.solve(runs, residuals)[:, 0]
+        whitened = torch.linalg.solve_triangular(factor, kernel.T, upper=False).T
+
+        def identity_less_hat(own: Tensor) -> Tensor:
+            return torch.eye(own.shape[1]).to(kernel) - whitened[own] @ whitened[own].mT
+
+        return targets - _solve_by_group(identity_less_hat, targets - kernel @ self.weights, groups[:count])
+
+
+def _solve_by_group(blocks: Callable[[Tensor], Tensor], values: Tensor, groups: Tensor) -> Tensor:
+    """Solve a block-diagonal system. `blocks` takes the members of some groups of one size, shape (groups, size)."""
+    order, sizes = groups.argsort(stable=True), groups.unique(return_counts=True)[1]
+    solution, size_of_each = torch.empty_like(values), sizes.repeat_interleave(sizes)
+    for size in sizes.unique().tolist():
+        members = order[size_of_each == size].view(-1, size)
+        solution[members] = torch.linalg.solve(blocks(members), values[members])
+    return solution
 
 
 def _add(gram: Tensor, cross: Tensor, kernel: Tensor, targets: Tensor) -> None:

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -40,6 +41,11 @@ class Augmented(Dataset[tuple[Tensor, ...]]):
         if len(self) * math.prod(self.samples.data.shape[1:]) > _KEPT_CELLS:
             return self._make(indices)
         return tuple(values[indices] for values in self._whole)
+
+    @property
+    def group_names(self) -> NDArray[Any] | None:
+        """The group of each original, if there are groups."""
+        return self.samples.group_names
 
     @cached_property
     def _whole(self) -> tuple[Tensor, ...]:

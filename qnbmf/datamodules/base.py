@@ -277,7 +277,7 @@ def _require_whole_images(schema: Schema, option: str) -> None:
 def _fold_notes(source: Source, folded: Samples, folds: int) -> list[str]:
     notes = [] if source.val is None else ["The folds replace the data's own validation split, which is not used."]
     if folded.labels is not None:
-        counts = np.bincount(folded.labels[folded.places])
+        counts = np.bincount(folded.labels[folded.indices])
         if rare := [source.schema.class_names[i] for i in np.flatnonzero((counts > 0) & (counts < folds))]:
             notes.append(f"Some folds lack a class that has fewer than {folds} samples: {listed(rare)}.")
     return notes

@@ -29,7 +29,7 @@ def with_copies_grouped(samples: Samples, notes: list[str]) -> Samples:
     """Return `samples` with identical images in one group, which also takes in the groups that they had."""
     from scipy.sparse.csgraph import connected_components  # It is slow to import.
 
-    original, indices = originals(samples.data), samples.places
+    original, indices = originals(samples.data), samples.indices
     _, first, member = np.unique(original[indices], return_index=True, return_inverse=True)
     if not len(copies := np.flatnonzero(first[member] != np.arange(len(indices)))):
         return samples
@@ -61,9 +61,9 @@ def without_leaks(sets: dict[str, Samples], notes: list[str]) -> dict[str, Sampl
     original, held, kept = originals(sets["train"].data), dict[int, Any](), dict[str, Samples]()
     for split in (name for name in ("test", "val", "train") if name in sets):
         samples = sets[split]
-        keys, names = original[samples.places], samples.names
+        keys, names = original[samples.indices], samples.names
         leaked = np.isin(keys, list(held))
-        kinds = samples.labels[samples.places] if samples.labels is not None and split == "train" else 0 * keys
+        kinds = samples.labels[samples.indices] if samples.labels is not None and split == "train" else 0 * keys
         needed = leaked & ~np.isin(kinds, kinds[~leaked])
         for chosen, sentence in [
             (leaked & ~needed, "Left out of {split} {count} that a held-out split also has: {pairs}."),

@@ -87,18 +87,23 @@ class Samples(Dataset[tuple[Tensor, ...]]):
         return min(_BATCH_ROWS, max(1, int(_BATCH_CELLS / max(1, cells))))
 
     @property
-    def places(self) -> NDArray[np.int64]:
+    def indices(self) -> NDArray[np.int64]:
         """The index in `data` of each sample of this set."""
         return np.arange(len(self)) if self.chosen is None else self.chosen
 
     @property
     def names(self) -> NDArray[Any]:
         """The ID of each sample of this set."""
-        return self.places if self.ids is None else self.ids[self.places]
+        return self.indices if self.ids is None else self.ids[self.indices]
+
+    @property
+    def group_names(self) -> NDArray[Any] | None:
+        """The group of each sample of this set, if there are groups."""
+        return None if self.groups is None else self.groups[self.indices]
 
     def subset(self, indices: NDArray[np.int64]) -> Self:
         """Return the samples at `indices`, in their order in the data, without copying it."""
-        return self if len(indices) == len(self) else dataclasses.replace(self, chosen=self.places[np.sort(indices)])
+        return self if len(indices) == len(self) else dataclasses.replace(self, chosen=self.indices[np.sort(indices)])
 
 
 @dataclass(frozen=True)

@@ -26,13 +26,13 @@ def take(samples: Samples, count: int, rng: np.random.Generator, name: str) -> t
     """
     if count > len(samples):
         raise InputError(f"{name} asks for {count} samples, and only {len(samples)} are left.")
-    labels = None if samples.labels is None else samples.labels[samples.places]
+    labels = None if samples.labels is None else samples.labels[samples.indices]
     if not 0 < count < len(samples):
         order = np.arange(len(samples))
     elif samples.groups is None:
         order = _stratified_order(labels, np.ones(len(samples)), rng)
     else:
-        _, member, sizes = np.unique(samples.groups[samples.places], return_inverse=True, return_counts=True)
+        _, member, sizes = np.unique(samples.group_names, return_inverse=True, return_counts=True)
         if len(sizes) < 2:
             raise InputError(
                 f"{name} needs samples of two or more groups, and those that are left form one. Identical images "
@@ -50,8 +50,8 @@ def take_fold(samples: Samples, folds: int, fold: int, rng: np.random.Generator)
     """Return fold number `fold` of `folds`, and the rest. Folds keep the classes in proportion and groups whole."""
     from sklearn import model_selection  # It takes a second to import.
 
-    labels = None if samples.labels is None else samples.labels[samples.places]
-    groups = None if samples.groups is None else samples.groups[samples.places]
+    labels = None if samples.labels is None else samples.labels[samples.indices]
+    groups = samples.group_names
     if groups is None:
         kind = model_selection.KFold if labels is None else model_selection.StratifiedKFold
     else:

@@ -139,7 +139,7 @@ class TrainingImages(Samples):
 def transformed(source: Source, transform: Transform, seed: int) -> Source:
     """Return `source` with `transform` applied to every image, always with the same random draws."""
     probe = Transformed(_whole(source.samples), transform, (), seed)
-    first = list(probe.images(source.samples.places[:_PROBED]))
+    first = list(probe.images(source.samples.indices[:_PROBED]))
     shape = first[0].shape
     unit_pixels = source.schema.unit_pixels and all(-1e-6 <= image.min() <= image.max() <= 1 + 1e-6 for image in first)
 

@@ -31,7 +31,7 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     Args:
         n_components: The number of parts, or "auto" to choose it from which parts are stable and supported.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
-        kind: What X holds, which decides how the codes are found. By default its values tell. "plain" rebuilds the
+        kind: What X holds, which decides how the codes are found. By default its values tell. "plain" reconstructs the
             cells as closely as it can.
         n_init: The number of starts, of which the best is kept. By default it suits the kind.
         max_iter: The most epochs on all samples. By default it suits the data, of which a large set gives a subset.

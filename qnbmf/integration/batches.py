@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from lightning.pytorch import LightningModule, Trainer
 from lightning.pytorch.utilities.model_helpers import is_overridden
+from numpy.typing import NDArray
 from torch import Tensor
 from torch.utils.data import DataLoader
 
@@ -20,6 +21,7 @@ from qnbmf.schema import Schema
 
 _SAMPLE_KEYS = ("samples", "sample", "x", "image", "images", "features", "inputs", "input", "data", "pixel_values")
 _LABEL_KEYS = ("labels", "label", "y", "target", "targets")
+_MOST_NEIGHBOURS = 200
 
 
 def unpack(batch: Any) -> tuple[Tensor, Tensor | None]:
@@ -118,9 +120,13 @@ class TrainingData:
     @property
     def ids(self) -> Any:
         """The names of the samples in the order in which they come, if the data set has names and a fixed order."""
-        names = getattr(getattr(self.loader, "dataset", None), "names", None)
-        sampler = getattr(self.loader, "sampler", None)
-        return None if names is None or getattr(sampler, "shuffle", True) else names[getattr(sampler, "first", 0) :]
+        names = self._in_order("names")
+        return None if names is None else names[getattr(self.loader.sampler, "first", 0) :]
+
+    def _in_order(self, attribute: str) -> Any:
+        """Return an `attribute` of the data set, if it has it and its samples come in their own order."""
+        is_shuffled = getattr(getattr(self.loader, "sampler", None), "shuffle", True)
+        return None if is_shuffled else getattr(self.loader.dataset, attribute, None)
 
     @property
     def views(self) -> int:
@@ -142,10 +148,31 @@ class TrainingData:
         counts = self._count()[1]
         return torch.nn.functional.pad(counts, (0, classes - len(counts))) / self.views
 
+    def groups(self, seed: int) -> Tensor:
+        """Return, for each sample of all processes, a number that its copies and the others of its group share.
+
+        The numbers run from 0, in a random order. Cross-validation holds out together the samples that share one.
+        """
+        return self._for_each_copy(self._group_numbers(seed))
+
     def shuffled_order(self, seed: int) -> Tensor:
-        """Return, for each sample of all processes, the position of its original in a random order of the originals."""
-        order = np.random.default_rng(derive_seed(seed)).permutation(-(-self.total // self.views))
-        return torch.from_numpy(order).repeat_interleave(self.views)[: self.total].to(self._model.device)
+        """Return, for each sample of all processes, the position of its original in a random order of the originals.
+
+        A group's samples are neighbours, so that a prefix holds whole groups. Those past its first 200 come last.
+        """
+        numbers = self._group_numbers(seed)
+        order = np.argsort(numbers, kind="stable")
+        is_late = np.arange(len(order)) - np.searchsorted(numbers[order], numbers[order]) >= _MOST_NEIGHBOURS
+        return self._for_each_copy(np.argsort(order[np.argsort(is_late, kind="stable")]))
+
+    def _group_numbers(self, seed: int) -> NDArray[np.int64]:
+        numbers, names = np.arange(-(-self.total // self.views)), self._in_order("group_names")
+        if names is not None:
+            numbers = np.unique(names[: len(numbers)], return_inverse=True)[1]
+        return np.random.default_rng(derive_seed(seed)).permutation(numbers.max(initial=-1) + 1)[numbers]
+
+    def _for_each_copy(self, values: NDArray[np.int64]) -> Tensor:
+        return torch.from_numpy(values).repeat_interleave(self.views)[: self.total].to(self._model.device)
 
     def _count(self) -> tuple[list[int], Tensor]:
         """Return the number of samples of each process, and of each label."""

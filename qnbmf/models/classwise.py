@@ -126,8 +126,8 @@ class ClasswiseNBMF(CalibratedNBMF):
 
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
-        order = self.training_data.shuffled_order(self.seed)
-        self._folds = torch.where(order < _FOLDS * _FOLD_SIZE, order % _FOLDS, -1)
+        order, groups = self.training_data.shuffled_order(self.seed), self.training_data.groups(self.seed)
+        self._folds = torch.where(order < _FOLDS * _FOLD_SIZE, groups % _FOLDS, -1)
         self._held: list[tuple[Tensor, ...]] = []  # The rows, labels, codes and indices of the samples in folds.
 
     def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import torch
 from lightning.pytorch.cli import OptimizerCallable
 from torch import Tensor, nn
@@ -325,18 +324,10 @@ class ConceptNBMF(CalibratedNBMF):
             functional.one_hot(classes, self.schema.classes).double(),
         )
         prior = part_prior(features, self.parts.double().cpu() * (self.focus * saliency).exp()[:, None])
-        weights, held_out = fit_linear(features, targets - targets.mean(dim=0), prior, self.ridge, self._groups())
+        groups = self.training_data.groups(self.seed).cpu()
+        weights, held_out = fit_linear(features, targets - targets.mean(dim=0), prior, self.ridge, groups)
         self.read_out.copy_(weights)
         return held_out, classes
-
-    def _groups(self) -> Tensor:
-        """Return a number for each training image, which its copies and the others of its group share."""
-        data = self.training_data
-        samples: Any = getattr(data.loader, "dataset", None)
-        numbers = np.arange(data.total) // data.views
-        if getattr(samples, "groups", None) is not None and data.ids is not None:  # They come in the set's order.
-            numbers = np.unique(samples.groups[samples.places], return_inverse=True)[1][numbers]
-        return torch.from_numpy(numbers)
 
     def qubo_counts(self, samples: int, stage: Stage) -> list[int]:
         if stage == "training":

@@ -235,14 +235,14 @@ class PatchNBMF(CalibratedNBMF):
             "contributions" (samples, rank), by part, and "brightness" (samples,), which together add up to the margin;
             "evidence" (samples, height, width), the same by pixel; "margin"; "rival"; and "probabilities".
         """
-        rows, pieces = self.rows(samples), []
         self._check_read_out()
-        for maps in self._maps(rows):
+        pieces, done = [], 0
+        for maps in self._maps(self.rows(samples)):
             windows = self.grid.windows(maps)
             features = _unit_roots(windows @ maps)
             scores = self.read_out(features)
-            done = sum(len(piece[0]) for piece in pieces)
             asked = None if rivals is None else rivals[done : done + len(maps)]
+            done += len(maps)
             predicted, rival, margin = contest(self.calibration.logits(scores), asked)
             gradients = self.read_out.secant_gradients(features, predicted, rival)
             credit = gradients * features * self.calibration.inverse_temperature
@@ -274,8 +274,9 @@ class PatchNBMF(CalibratedNBMF):
         landmarks, targets = (torch.cat(column).to(self.device)[order] for column in zip(*pieces, strict=True))
         del ours, pieces
         rest = None if chosen.all() else self._labelled_features(~chosen)
-        scores = self.read_out.fit(landmarks, targets, rest, self.ridge, views)
-        return scores, targets[::views][: len(scores)].argmax(dim=1)
+        groups = self.training_data.groups(self.seed)[chosen][order]
+        scores = self.read_out.fit(landmarks, targets, rest, self.ridge, groups)
+        return scores[::views], targets[: len(scores) : views].argmax(dim=1)
 
 
 def _levels(images: Tensor) -> Tensor:

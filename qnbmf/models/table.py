@@ -77,7 +77,7 @@ class TableNBMF(ClasswiseNBMF):
         Returns:
             "predicted" and "rival", the two classes; "margin"; "bias", their margin for an average sample, parts aside;
             "by_value" and "by_parts" (samples, features), what each feature adds through the linear model and through
-            how much better the predicted class's parts rebuild it, which together add up to the margin less the bias;
+            how much better the predicted class's parts reconstruct it, which add up to the margin less the bias;
             "rival_codes", as "codes" but with the rival's parts; and the usual outputs.
         """
         with inference(self):

@@ -91,9 +91,9 @@ class Shots(Backend):
             counts = _multinomial(self.shots, chances, generator)
         else:
             counts = torch.binomial(torch.full_like(chances, self.shots), chances, generator)
-        shares = (counts / self.shots).to(exact)
-        check_kept(method, shares, self.shots)
-        return shares + (exact - exact.detach())
+        fractions = (counts / self.shots).to(exact)
+        check_kept(method, fractions, self.shots)
+        return fractions + (exact - exact.detach())
 
 
 def batch_seed(seed: int, samples: Tensor) -> int:
@@ -101,11 +101,11 @@ def batch_seed(seed: int, samples: Tensor) -> int:
     return derive_seed(seed, zlib.crc32(samples.detach().double().sum(dim=1).cpu().numpy().tobytes()))
 
 
-def check_kept(method: Method, shares: Tensor, shots: int) -> None:
+def check_kept(method: Method, fractions: Tensor, shots: int) -> None:
     """Refuse a reading in which post-selection left a sample fewer shots than there are references to choose from."""
-    references = shares.shape[1]
-    if method.joint and references > 1 and len(shares):
-        kept = round(float(shares.detach().sum(dim=1).min()) * shots)
+    references = fractions.shape[1]
+    if method.joint and references > 1 and len(fractions):
+        kept = round(float(fractions.detach().sum(dim=1).min()) * shots)
         if kept < references:
             raise InputError(
                 f"{method.name} kept {kept} of a sample's {shots} shots, too few to decide among {references} "

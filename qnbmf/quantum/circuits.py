@@ -21,8 +21,8 @@ def multiplex(circuit: QuantumCircuit, angles: Iterator[Any], target: Any, contr
 
 def prepare(circuit: QuantumCircuit, angles: Iterator[Any], qubits: Sequence[Any], *controls: Any) -> None:
     """Amplitude-encode a real vector in fresh `qubits`: another one for each reading of `controls`."""
-    for place in reversed(range(len(qubits))):
-        multiplex(circuit, angles, qubits[place], [*qubits[place + 1 :], *controls])
+    for index in reversed(range(len(qubits))):
+        multiplex(circuit, angles, qubits[index], [*qubits[index + 1 :], *controls])
 
 
 def swap_test(features: int) -> QuantumCircuit:
@@ -44,11 +44,13 @@ def interference(features: int, references: int) -> QuantumCircuit:
 
     For two references a class qubit copies the index, as published. For more, the index itself is read.
     """
-    size, places = data_qubits(features), qubits_for(references)
-    circuit, (index, ancilla, data, label) = _blank(index=places, ancilla=1, data=size, label=int(references == 2))
+    size, index_qubits = data_qubits(features), qubits_for(references)
+    circuit, (index, ancilla, data, label) = _blank(
+        index=index_qubits, ancilla=1, data=size, label=int(references == 2)
+    )
     _spread(circuit, index, references)
     circuit.h(ancilla)
-    prepare(circuit, _parameters(2 ** (places + 1) * (2**size - 1)), data, *ancilla, *index)
+    prepare(circuit, _parameters(2 ** (index_qubits + 1) * (2**size - 1)), data, *ancilla, *index)
     if label:
         circuit.cx(index, label)
     circuit.h(ancilla)
@@ -69,8 +71,8 @@ def optimised_interference(references: int) -> QuantumCircuit:
 def negative_rotations(pairs: int) -> QuantumCircuit:
     """Each qubit turns forward by a sample's angle and back by a reference's."""
     circuit, (qubits,) = _blank(pair=pairs)
-    for parameter, place in zip(_parameters(2 * pairs), sorted(2 * list(range(pairs))), strict=True):
-        circuit.ry(parameter, qubits[place])
+    for parameter, index in zip(_parameters(2 * pairs), sorted(2 * list(range(pairs))), strict=True):
+        circuit.ry(parameter, qubits[index])
     return _measured(circuit, qubits)
 
 

@@ -161,7 +161,7 @@ class Interference(Method):
     """The classifier of Schuld, Fingerhuth and Petruccione (arXiv 1703.10793). The squared distance is ‖t̂ − ĉ‖².
 
     A shot is kept where the ancilla reads 0. Among M references, P(keep, and the index names c) = ‖t̂ + ĉ‖²/4M. So a
-    row of `probabilities` adds up to P(keep), and a class's share of that sum is P(class).
+    row of `probabilities` adds up to P(keep), and a class's fraction of that sum is P(class).
     """
 
     name: ClassVar[MethodName] = "interference"

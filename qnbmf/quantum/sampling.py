@@ -122,27 +122,27 @@ class SamplingBackend(Backend):
         self.check(method, samples.shape[1], len(references))
         if needs_gradients(samples, references) or not len(samples):
             run = functools.partial(self.run, seed=batch_seed(seed, samples))
-            shares = _through_network(method, samples, references, run)
+            fractions = _through_network(method, samples, references, run)
         else:
             chunks = samples.split(max(1, _ANGLES // (4 * references.numel())))
-            shares = torch.cat([self._read(method, chunk, references, batch_seed(seed, chunk)) for chunk in chunks])
-        check_kept(method, shares, self.shots)
-        return shares
+            fractions = torch.cat([self._read(method, chunk, references, batch_seed(seed, chunk)) for chunk in chunks])
+        check_kept(method, fractions, self.shots)
+        return fractions
 
     def _read(self, method: Method, samples: Tensor, references: Tensor, seed: int) -> Tensor:
         count, pairs = len(references), self.lanes if method.side_by_side else 1
         angles = method.angles(samples.detach().double(), references.detach().double()).flatten(0, 1)
         values = functional.pad(angles, (0, 0, 0, -len(angles) % pairs)).reshape(-1, pairs * angles.shape[1])
         circuit = circuit_of(method, samples.shape[1], count, pairs)
-        shares = []
+        fractions = []
         for shots in self.run(circuit, values.cpu().numpy(), seed):
             bits = np.unpackbits(shots[:, ::-1], axis=1, count=circuit.num_clbits, bitorder="little")
             if method.joint:
                 readings = np.bincount(bits @ 2 ** np.arange(circuit.num_clbits), minlength=2 * count)
-                shares.append(readings[method.outcomes(count)] / self.shots)
+                fractions.append(readings[method.outcomes(count)] / self.shots)
             else:
-                shares.append(bits.mean(axis=0))
-        return torch.from_numpy(np.concatenate(shares)[: len(samples) * count]).reshape(-1, count).to(samples)
+                fractions.append(bits.mean(axis=0))
+        return torch.from_numpy(np.concatenate(fractions)[: len(samples) * count]).reshape(-1, count).to(samples)
 
 
 @functools.lru_cache(maxsize=64)

@@ -125,10 +125,10 @@ def _model_bars(panel: Axes, rows: pd.DataFrame, chart: Chart, metrics: Sequence
     """Draw a bar for each model and metric, and return the legend's entries."""
     entries = {}
     groups, width, log = rows.groupby("series", sort=False), 0.8 / len(metrics), bool(chart.log)
-    for place, name in enumerate(metrics):
+    for index, name in enumerate(metrics):
         means, deviations = groups[name].mean(), groups[name].std().fillna(0)
-        places = np.arange(len(means)) + (place - (len(metrics) - 1) / 2) * width
-        bars = panel.barh(places, means.mask(np.isinf(means), 0), width, xerr=deviations, log=log and means.max() > 0)
+        indices = np.arange(len(means)) + (index - (len(metrics) - 1) / 2) * width
+        bars = panel.barh(indices, means.mask(np.isinf(means), 0), width, xerr=deviations, log=log and means.max() > 0)
         entries[chart.name(name)] = bars
         panel.bar_label(bars, [f"{mean:.3g}" if pd.notna(mean) else "" for mean in means], padding=3, fontsize=8)
     panel.set_yticks(range(len(means)), means.index)
@@ -147,29 +147,29 @@ def _against(panel: Axes, rows: pd.DataFrame, chart: Chart, metric: str) -> dict
     numeric = not any(isinstance(label, str) for label in labels)
     labels = sorted(labels) if numeric else labels
     series = rows.groupby("series", sort=False)
-    for place, (name, own) in enumerate(series):
+    for index, (name, own) in enumerate(series):
         if (own := own.dropna(subset=metric)).empty:
             continue
-        groups, style = own.groupby(chart.x, sort=False)[metric], {"color": _COLOURS[place % len(_COLOURS)]}
+        groups, style = own.groupby(chart.x, sort=False)[metric], {"color": _COLOURS[index % len(_COLOURS)]}
         means, deviations = groups.mean(), groups.std().fillna(0)
         if "" in means.index:
             level = f"{name}, at the end" if chart.x == "epoch" else f"{name}, any {chart.x}"
-            entries[level] = panel.axhline(means[""], linestyle=(3 * (place % 2), (3, 3)), **style)
+            entries[level] = panel.axhline(means[""], linestyle=(3 * (index % 2), (3, 3)), **style)
             continue
         means, deviations = means.reindex(labels), deviations.reindex(labels)
         if numeric:
             x, known = np.array(labels, float), means.notna().to_numpy()
-            marker = _MARKERS[place % len(_MARKERS)] if known.sum() <= 15 else None
+            marker = _MARKERS[index % len(_MARKERS)] if known.sum() <= 15 else None
             # Hollow, and of different sizes, so that equal results do not hide each other.
-            hollow: dict[str, Any] = {"marker": marker, "markersize": 4 + 2 * (place % 4), "fillstyle": "none"}
+            hollow: dict[str, Any] = {"marker": marker, "markersize": 4 + 2 * (index % 4), "fillstyle": "none"}
             (entries[str(name)],) = panel.plot(x[known], means[known], **hollow, **style)
             panel.fill_between(
                 x[known], (means - deviations)[known], (means + deviations)[known], alpha=0.15, lw=0, **style
             )
         else:
             width = 0.8 / len(series)
-            places = np.arange(len(labels)) + (place - (len(series) - 1) / 2) * width
-            entries[str(name)] = panel.bar(places, means, width, yerr=deviations, **style)
+            indices = np.arange(len(labels)) + (index - (len(series) - 1) / 2) * width
+            entries[str(name)] = panel.bar(indices, means, width, yerr=deviations, **style)
             panel.set_xticks(range(len(labels)), map(str, labels))
     panel.set(xlabel=chart.x, ylabel=chart.label if chart.together else chart.name(metric))
     panel.grid(axis="y", alpha=0.3)

@@ -53,17 +53,17 @@ def parts_figure(parts: ArrayLike, schema: Schema) -> Figure:
 
 
 def reconstructions_figure(
-    samples: ArrayLike, rebuilt: ArrayLike, codes: ArrayLike, parts: ArrayLike, schema: Schema
+    samples: ArrayLike, reconstructed: ArrayLike, codes: ArrayLike, parts: ArrayLike, schema: Schema
 ) -> Figure:
     """Draw each image beside its reconstruction and all the parts, with those that it uses framed."""
     peak = float(np.nanmax(samples))
-    originals, copies = tiles(samples, schema.shape, peak), tiles(rebuilt, schema.shape, peak)
+    originals, copies = tiles(samples, schema.shape, peak), tiles(reconstructed, schema.shape, peak)
     pieces = _part_tiles(np.asarray(parts), schema.shape)
     figure = Figure((9, 0.3 + 1.7 * len(originals)), layout="constrained")
     axes = figure.subplots(len(originals), 3, squeeze=False, width_ratios=(1, 1, 4))
     for row, original, copy, code in zip(axes, originals, copies, np.asarray(codes) > 0, strict=True):
         _show(row[0], original, "sample")
-        _show(row[1], copy, "rebuilt")
+        _show(row[1], copy, "reconstruction")
         grid = mosaic(pieces, math.ceil(len(pieces) / math.ceil(math.sqrt(len(pieces) / 4))), code)
         _show(row[2], grid, f"{code.sum()} of {len(code)} parts used")
     return figure

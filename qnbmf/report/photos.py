@@ -145,7 +145,7 @@ def _covers(model: ConceptNBMF, photos: Tensor) -> list[dict[str, Any]]:
 def _class_cards(findings: PhotoFindings) -> dict[str, list[PartCard]]:
     """Return for each class any parts that look like a stamp, then those that add most to its photos' scores."""
     model, areas, samples = findings.model, findings.areas, findings.samples
-    labels = np.asarray(samples.labels)[samples.places]
+    labels = np.asarray(samples.labels)[samples.indices]
     features, weights = model.features(areas), model.class_weights.cpu()
     count = min(_CLASS_CARDS, max(1, _MOST_CARDS // model.schema.classes))
     surveyed = {label: _spread(np.flatnonzero(labels == label)) for label in np.unique(labels)[:_MOST_CARDS]}

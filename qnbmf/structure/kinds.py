@@ -25,7 +25,7 @@ TREATMENTS: dict[Kind, str] = {
     "embeddings": "Rows are compared by their direction from the mean row, and parts are signed.",
     "sums": "The rows are sums of a few parts and some noise, and are fitted as they are.",
     "ratings": "Most cells are missing. Signed parts adjust each column's mean, and are held back where cells are few.",
-    "plain": "The parts rebuild the cells as closely as they can.",
+    "plain": "The parts reconstruct the cells as closely as they can.",
 }
 WIDE = 32  # Columns.
 

@@ -39,7 +39,7 @@ def classify(job: Job) -> Findings:
         sizes = {"test_size": HELD_OUT} if data.test_size is None and predicted is not test else {}
         findings = train(job, recipe, folder, notes, **sizes)
         probabilities = np.reshape(findings.usage.probabilities, (len(predicted), -1))
-        tested = np.searchsorted(predicted.places, test.places)
+        tested = np.searchsorted(predicted.indices, test.indices)
         listing = dataclasses.replace(findings.listing, **answers(probabilities, tested))
         probabilities = probabilities[tested]
         labels, guesses = labels_of(test), probabilities.argmax(axis=1)

@@ -46,7 +46,7 @@ def factorize(job: Job, kind: str = "auto", n_init: int | None = None) -> Findin
             kind=survey.kind,
             trust=survey.judgement(model).trust,
             titles=[] if schema.is_image else titles(findings.usage, findings.feature_kind, rows),
-            associations=associations(annotations.iloc[shown.places], findings.usage.codes) if described else [],
+            associations=associations(annotations.iloc[shown.indices], findings.usage.codes) if described else [],
         )
         _write_tables(findings, folder)
         write_report(findings, folder)
@@ -55,10 +55,9 @@ def factorize(job: Job, kind: str = "auto", n_init: int | None = None) -> Findin
 
 def _choose_rank(job: Job, survey: Survey) -> RankChoice:
     def tell(trial: RankTrial) -> None:
-        job.say(
-            f"rank {trial.rank:>2}: {trial.error:6.1%} unexplained on held-out samples, "
-            f"stability {trial.stability:.2f}, {trial.supported} supported"
-        )
+        # For groups the error is that of transformed values, and plays no part in the choice.
+        error = "" if survey.kind in GROUP_KINDS else f"{trial.error:6.1%} unexplained on held-out samples, "
+        job.say(f"rank {trial.rank:>2}: {error}stability {trial.stability:.2f}, {trial.supported} supported")
 
     choice = choose_rank(survey, tell)
     job.say(f"Chose rank {choice.rank}." if choice.has_structure else "Found no structure. Going on with one part.")

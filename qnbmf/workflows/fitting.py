@@ -90,4 +90,4 @@ def at_most(samples: Samples, count: int, cells: int, seed: int) -> Samples:
 def labels_of(samples: Samples) -> np.ndarray:
     """Return the class number of each of `samples`."""
     assert samples.labels is not None
-    return np.asarray(samples.labels[samples.places])
+    return np.asarray(samples.labels[samples.indices])

@@ -73,7 +73,7 @@ def backbone_for(job: Job, unless_aligned: bool = False) -> Backbone | None:
 def alignment(images: Tensor) -> float:
     """Return how well the edges of a typical one of the `images` correlate with those of its three likest others.
 
-    Only then can a few whole-image parts rebuild them. Light and colour, which all photos share, are left out.
+    Only then can a few whole-image parts reconstruct them. Light and colour, which all photos share, are left out.
     """
     grey = images.mean(dim=1, keepdim=True)
     edges = functional.normalize((grey - functional.avg_pool2d(grey, 7, 1, 3, count_include_pad=False)).flatten(1))
@@ -116,7 +116,7 @@ def classify_photos(job: Job, backbone: Backbone) -> PhotoFindings:
         for remark in remarks:
             job.say(remark)
         notes += remarks
-        tested = np.searchsorted(findings.listed.places, np.concatenate([test.places for test in tests]))
+        tested = np.searchsorted(findings.listed.indices, np.concatenate([test.indices for test in tests]))
         everyone = outputs["probabilities"].numpy()
         everyone[tested] = probabilities
         judges = [model for model, test in zip(models, tests, strict=True) for _ in range(len(test))]
@@ -161,7 +161,7 @@ def _splits(job: Job) -> tuple[list[str], list[tuple[Samples, Samples]]]:
     held_out.check_labels(data.schema, samples, len(samples))
     counts = np.bincount(labels_of(samples), minlength=len(classes))
     remarks += check_scorable(classes, counts - 1, counts)
-    groups = len(samples) if samples.groups is None else len(np.unique(samples.groups[samples.places]))
+    groups = len(samples) if samples.group_names is None else len(np.unique(samples.group_names))
     folds = max(2, min(_FOLDS if len(samples) <= _MANY_PHOTOS else _FEWER_FOLDS, int(counts.max()), groups))
     pairs = [take_fold(samples, folds, fold, np.random.default_rng(data.seed))[::-1] for fold in range(folds)]
     if any(len(np.unique(labels_of(train))) < 2 for train, _ in pairs):
@@ -190,8 +190,8 @@ def _train(
     samples, predicted = job.data.splits["train"], job.data.splits["predict"]
     metrics = train_and_write(job, recipe, model, folder, notes, predict_callbacks=[recorder])
     outputs = recorder.outputs
-    if predicted.data is samples.data and np.isin(samples.places, predicted.places).all():
-        areas = outputs["codes"][np.searchsorted(predicted.places, samples.places)]
+    if predicted.data is samples.data and np.isin(samples.indices, predicted.indices).all():
+        areas = outputs["codes"][np.searchsorted(predicted.indices, samples.indices)]
     else:
         areas = predict(model, samples)["codes"]
     labels = None if predicted.labels is None else labels_of(predicted)

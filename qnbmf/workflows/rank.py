@@ -6,7 +6,7 @@ structure.
 For groups, each supported part scores by how far its stability passes `STABLE`, or falls short of it, and a part that
 is not supported only costs. The rank with the highest total is chosen.
 
-Where parts rebuild cells, more of them do better even on unseen samples, since each gives every sample one more bit. A
+Where parts fit cells, more of them do better even on unseen samples, since each gives every sample one more bit. A
 bit spent on pure noise in d known features shrinks the squared error by at most the factor 4^(−1/d), so that is a
 part's price. To keep the parts few enough to read it is at least 3%, except where most cells are missing and filling
 them in is the point. What is left after paying is a rank's gain over a single part. Of the ranks up to the one that

@@ -33,7 +33,7 @@ from qnbmf.structure.support import SupportTest
 from qnbmf.workflows.fitting import at_most, batches, predict
 from qnbmf.workflows.recipes import cell_settings, factorizer_recipe
 
-MOST_GROUPS = 32  # More parts than this are asked for to rebuild the cells, and not to be read one by one.
+MOST_GROUPS = 32  # More parts than this are asked for to reconstruct the cells, and not to be read one by one.
 
 _MOST_SAMPLES, _MOST_FEATURES, _MOST_CELLS = 2**15, 2048, 2**22
 _GLANCE_CELLS = 2**18

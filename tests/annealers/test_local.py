@@ -99,11 +99,11 @@ def test_no_effort_is_refused(settings):
 @pytest.mark.parametrize(
     ("name", "share"), [("mnist_k40", 1), ("faces_k35", 1), ("mnist_k100", 1), ("faces_k72", 0.99)]
 )
-def test_real_h_steps_reach_the_known_optimum(real_data, name, share):
+def test_real_h_steps_reach_the_known_optimum(real_data, name, fraction):
     arrays = np.load(real_data / "qubo" / f"{name}.npz")
     solution = AutoAnnealer()(QuboBatch(arrays["gram"], arrays["correlation"], arrays["offset"]))
     reached = solution.energies <= arrays["optimum"] + 1e-7
-    assert reached.mean() >= share
+    assert reached.mean() >= fraction
     assert reached[solution.proven].all()
 
 

@@ -37,8 +37,8 @@ def test_names_and_ids_stay_text_in_the_csv_files(tmp_path_factory):
 
 def test_missing_cells_are_guessed(tmp_path_factory):
     lines = read(result("gaps", tmp_path_factory)[1] / "filled.csv")[1:]
-    places = [[IDS.index(name.lstrip("'")), NAMES.index(feature.lstrip("'"))] for name, feature, _ in lines]
-    assert places == np.argwhere(GAPS).tolist()
+    indices = [[IDS.index(name.lstrip("'")), NAMES.index(feature.lstrip("'"))] for name, feature, _ in lines]
+    assert indices == np.argwhere(GAPS).tolist()
     assert np.abs([float(line[2]) for line in lines] - 100 * PLANTED.data[GAPS]).mean() < 3
 
 

@@ -111,8 +111,8 @@ def test_a_comparison_keeps_the_users_files_and_its_earlier_runs():
     (stopped := Path("compared/runs/NBMF/seed=1")).mkdir()
     (stopped / "result.json").write_text('{"key": "", "status": "not run"}')
     (stopped / "events.out.tfevents.0").write_text("cut short")
-    for place in Path("compared/runs/NBMF").iterdir():
-        (place / "notes.txt").write_text(place.name)
+    for folder in Path("compared/runs/NBMF").iterdir():
+        (folder / "notes.txt").write_text(folder.name)
     before = snapshot("compared")
     for seeds in ("1", "0 1", "2"):
         qnbmf(f"{COMPARE} --seeds {seeds}")

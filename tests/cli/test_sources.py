@@ -73,10 +73,10 @@ def test_the_layout_travels_in_the_checkpoint(content, lines):
 
 
 def test_images_of_16_bits_and_any_folder_give_the_codes_of_8():
-    for place, pixels in enumerate(RNG.integers(0, 2, (8, 10, 10), dtype=np.uint8) * 200):
-        for name, form in {f"low/{'ab'[place // 4]}": pixels, "high/new": pixels.astype(np.uint16) * 257}.items():
+    for index, pixels in enumerate(RNG.integers(0, 2, (8, 10, 10), dtype=np.uint8) * 200):
+        for name, form in {f"low/{'ab'[index // 4]}": pixels, "high/new": pixels.astype(np.uint16) * 257}.items():
             Path(name).mkdir(parents=True, exist_ok=True)
-            Image.fromarray(form).save(f"{name}/{place}.png")
+            Image.fromarray(form).save(f"{name}/{index}.png")
     codes = train("low", "--image-size", "6")
     ids, found = predict("high")
     assert ids[0] == "new/0.png"

@@ -30,7 +30,7 @@ def test_a_group_is_never_parted(sizes, fraction, seed):
     samples = Samples(groups[:, None], rng.integers(3, size=len(groups)), groups=groups)
     count = int(np.clip(fraction * len(groups), 1, len(groups) - 1))
     taken, rest = take(samples, count, rng, "test_size")
-    assert not set(groups[taken.places]) & set(groups[rest.places])
+    assert not set(groups[taken.indices]) & set(groups[rest.indices])
     assert 0 < len(taken) == len(groups) - len(rest) < len(groups)
     assert abs(len(taken) - count) < max(sizes)
 
@@ -49,17 +49,17 @@ def test_a_checkpoint_brings_back_its_splits():
     first, second = (ArrayDataModule(np.ones((50, 1)), test_size=10, seed=seed) for seed in (1, 2))
     first.setup()
     second.setup()
-    assert first.splits["test"].places.tolist() != second.splits["test"].places.tolist()
+    assert first.splits["test"].indices.tolist() != second.splits["test"].indices.tolist()
     second.load_state_dict(first.state_dict())
-    assert first.splits["test"].places.tolist() == second.splits["test"].places.tolist()
+    assert first.splits["test"].indices.tolist() == second.splits["test"].indices.tolist()
 
 
 @given(st.lists(st.integers(8, 30), min_size=1, max_size=3), st.integers(2, 5), st.integers(0, 99))
 def test_folds_cover_what_the_test_leaves_once_with_the_classes_in_proportion(sizes, folds, seed):
     labels = np.repeat(np.arange(len(sizes)), sizes)
     data = ArrayDataModule(np.ones((len(labels), 1)), labels, test_size=2, seed=seed)
-    splits = [{name: samples.places for name, samples in one.splits.items()} for one in data.k_fold(folds)]
-    rest = data.splits["train"].places
+    splits = [{name: samples.indices for name, samples in one.splits.items()} for one in data.k_fold(folds)]
+    rest = data.splits["train"].indices
     assert sorted(np.concatenate([one["val"] for one in splits])) == rest.tolist()
     for one in splits:
         assert sorted([*one["train"], *one["val"]]) == rest.tolist()
@@ -69,13 +69,13 @@ def test_folds_cover_what_the_test_leaves_once_with_the_classes_in_proportion(si
 @pytest.mark.parametrize("labels", [None, np.arange(36) // 18])
 def test_a_group_lies_in_one_fold(labels):
     settings = {"data": np.ones((36, 1)), "labels": labels, "groups": np.repeat(list("abcdefghijkl"), 3)}
-    held_out = [one.splits["val"].places for one in ArrayDataModule(**settings).k_fold(3)]
+    held_out = [one.splits["val"].indices for one in ArrayDataModule(**settings).k_fold(3)]
     assert [len(set(indices // 3)) for indices in held_out] == [4, 4, 4]
     assert labels is None or all(np.bincount(labels[indices]).tolist() == [6, 6] for indices in held_out)
     last, first = (ArrayDataModule(**settings, folds=3, fold=fold) for fold in (2, 0))
     first.setup()
     first.load_state_dict(last.state_dict())
-    assert first.splits["val"].places.tolist() == held_out[2].tolist()
+    assert first.splits["val"].indices.tolist() == held_out[2].tolist()
 
 
 @pytest.mark.parametrize(
@@ -117,7 +117,7 @@ def test_identical_images_of_an_array_stay_together_unless_a_checkpoint_of_forma
     table.setup()
     assert not contents(data.splits["train"]) & contents(data.splits["test"])
     data.load_state_dict({"seed": 0})
-    assert data.splits["test"].places.tolist() == table.splits["test"].places.tolist()
+    assert data.splits["test"].indices.tolist() == table.splits["test"].indices.tolist()
 
 
 def test_a_copy_of_a_test_image_is_left_out_of_training():

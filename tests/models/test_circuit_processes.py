@@ -36,8 +36,8 @@ def test_two_processes_cluster_as_one_does_and_train_a_classifier():
     result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     metrics = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
-    for place, name in enumerate(["restarts", "empty"]):
+    for index, name in enumerate(["restarts", "empty"]):
         one, two = (Model.load_from_checkpoint(f"{name}{devices}/last.ckpt") for devices in (1, 2))
         assert torch.allclose(one.centres, two.centres)
-        assert metrics[place] == pytest.approx(metrics[place + 3])
+        assert metrics[index] == pytest.approx(metrics[index + 3])
     assert metrics[2]["val/accuracy"] > 0.9

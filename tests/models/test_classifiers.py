@@ -85,6 +85,16 @@ def test_random_labels_give_no_confidence_even_with_copies(make):
     assert model(torch.tensor(images[100:300]))["probabilities"].amax(dim=1).mean() < 0.65
 
 
+@pytest.mark.parametrize("make", [small_patch, partial(small_patch, landmarks=150), partial(ClasswiseNBMF, 20)])
+@pytest.mark.parametrize("augment", [0, 1])
+def test_patients_with_random_labels_give_no_confidence(make, augment):
+    rng, patients = np.random.default_rng(0), np.arange(200) % 50
+    images = load_digits().images[patients] + rng.random((200, 8, 8))
+    model = fitted(make(), ArrayDataModule(images, rng.permutation(50)[patients] % 2, groups=patients, augment=augment))
+    assert model.trainer.callback_metrics["train/held_out_accuracy"] < 0.75
+    assert model(torch.tensor(load_digits().images[100:300]))["probabilities"].amax(dim=1).mean() < 0.7
+
+
 @both
 def test_neither_the_batch_size_nor_validation_changes_the_result(make):
     one, other = fitted(make(), digits(40, augment=1)), fitted(make(), digits(40, augment=1, batch_size=7))

@@ -20,21 +20,20 @@ def problem():
 
 def test_ridge_and_its_held_out_scores_match_scikit_learn(problem):
     features, targets, ours = problem
-    held_out = ours.fit(features, targets, None, 0.1, views=3)
+    groups = torch.tensor([4, 0, 2, 1, 3]).repeat_interleave(torch.tensor([3, 1, 14, 3, 9]))
+    held_out = ours.fit(features, targets, None, 0.1, groups)
     theirs = kernel_ridge.KernelRidge(0.1, kernel="rbf", gamma=float(ours.gamma) / 2)
     np.testing.assert_allclose(ours(features), theirs.fit(features, targets).predict(features), atol=1e-3)
-    for run in range(10):
-        others = torch.arange(30) // 3 != run
-        expected = theirs.fit(features[others], targets[others]).predict(features[3 * run, None])
-        np.testing.assert_allclose(held_out[run], expected[0], atol=1e-3)
+    for own in groups == torch.arange(5)[:, None]:
+        expected = theirs.fit(features[~own], targets[~own]).predict(features[own])
+        np.testing.assert_allclose(held_out[own], expected, atol=1e-3)
 
 
 def test_samples_beyond_the_landmarks_count_as_in_least_squares(problem, monkeypatch):
     monkeypatch.setattr(ridge, "_STRIP", 5)
     features, targets, ours = problem
-    held_out = ours.fit(
-        features[:12], targets[:12], zip(features[12:].split(7), targets[12:].split(7), strict=True), 0.1, 2
-    )
+    rest = zip(features[12:].split(7), targets[12:].split(7), strict=True)
+    held_out = ours.fit(features[:12], targets[:12], rest, 0.1, torch.arange(12) // 2)
     kernel = rbf_kernel(features.double(), features[:12].double(), gamma=float(ours.gamma) / 2)
 
     def predictions(first):
@@ -43,12 +42,12 @@ def test_samples_beyond_the_landmarks_count_as_in_least_squares(problem, monkeyp
         )
 
     np.testing.assert_allclose(ours(features), predictions(0), atol=1e-3)
-    np.testing.assert_allclose(held_out[0], predictions(2)[0], atol=1e-3)
+    np.testing.assert_allclose(held_out[:2], predictions(2)[:2], atol=1e-3)
 
 
 def test_secant_gradients_give_the_whole_lead_over_the_rival(problem):
     features, targets, read_out = problem
-    read_out.fit(features, targets, None, 0.1, 1)
+    read_out.fit(features, targets, None, 0.1, torch.arange(30))
     ones, lead = torch.ones(30, dtype=torch.long), torch.tensor([-1.0, 1]).double()
     terms = read_out.secant_gradients(features, ones, 1 - ones) * features
     baseline = (read_out.gamma * (features @ features.mean(dim=0) - 1)).exp() * (read_out.weights @ lead).sum()

@@ -34,14 +34,15 @@ def write_weights(path, seed=0):
 
 
 @functools.cache
-def _shared_weights():
+def shared_weights():
+    """Return a file of weights that lasts as long as this process."""
     atexit.register(shutil.rmtree, folder := tempfile.mkdtemp())
     return write_weights(f"{folder}/tiny.safetensors")
 
 
 def small_concept_model(**settings):
     """Return a `ConceptNBMF` of four tokens an image."""
-    own = {"rank": 8, "backbone": TINY, "weights": _shared_weights(), "side": 32, "optimizer": ClampedRMSprop}
+    own = {"rank": 8, "backbone": TINY, "weights": shared_weights(), "side": 32, "optimizer": ClampedRMSprop}
     return ConceptNBMF(**own | settings)
 
 

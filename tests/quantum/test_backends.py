@@ -19,14 +19,14 @@ def vectors(samples, references, features=2):
 @each_method
 def test_transpiled_circuits_without_noise_give_the_exact_probabilities(method):
     samples, references = vectors(4, 3, 2 if method.alternative else 3)  # 12 pairs do not fill 5 lanes evenly.
-    shares = NOISELESS.probabilities(method, samples, references)
-    assert torch.allclose(shares, method.probabilities(samples, references), atol=0.04)
+    fractions = NOISELESS.probabilities(method, samples, references)
+    assert torch.allclose(fractions, method.probabilities(samples, references), atol=0.04)
 
 
 def test_readings_wider_than_a_byte_keep_their_order():
     method, (samples, references) = METHODS["negative_rotations"], vectors(4, 3)
-    shares = NoisyAer(2000, 0, 0, 0, width=11).probabilities(method, samples, references)
-    assert torch.allclose(shares, method.probabilities(samples, references), atol=0.04)
+    fractions = NoisyAer(2000, 0, 0, 0, width=11).probabilities(method, samples, references)
+    assert torch.allclose(fractions, method.probabilities(samples, references), atol=0.04)
 
 
 @each_method
@@ -58,9 +58,9 @@ def test_negative_rotations_fill_the_device_without_two_qubit_gates():
 
 def test_readout_errors_come_at_their_rate_and_rows_get_their_own_shots():
     same = torch.ones(40, 2)
-    shares = NoisyAer(500, 0, 0, 0.2).probabilities(METHODS["swap_test"], same, same[:1])
-    assert float(shares.mean()) == pytest.approx(0.2, abs=0.01)
-    assert float(shares.std()) == pytest.approx((0.2 * 0.8 / 500) ** 0.5, rel=0.35)
+    fractions = NoisyAer(500, 0, 0, 0.2).probabilities(METHODS["swap_test"], same, same[:1])
+    assert float(fractions.mean()) == pytest.approx(0.2, abs=0.01)
+    assert float(fractions.std()) == pytest.approx((0.2 * 0.8 / 500) ** 0.5, rel=0.35)
 
 
 def test_work_is_split_into_jobs_and_transpiled_once(monkeypatch):

@@ -52,13 +52,13 @@ def test_gradients_match_the_parameter_shift_rule(method):
     vectors = random_vectors(0, 5, features).requires_grad_()
     samples, references = vectors.split([2, 3])
     weights, angles = random_vectors(1, 2, 3), method.angles(samples, references)
-    slopes = []
+    gradients = []
     for shift in torch.eye(angles.shape[2], dtype=torch.float64) * math.pi / 2:
         change = weights * (
             simulate(method, features, 3, angles + shift) - simulate(method, features, 3, angles - shift)
         )
-        slopes.append((change.sum(dim=1, keepdim=True) if method.joint else change) / 2)
-    (shifted,) = torch.autograd.grad(angles, vectors, torch.stack(slopes, dim=2), retain_graph=True)
+        gradients.append((change.sum(dim=1, keepdim=True) if method.joint else change) / 2)
+    (shifted,) = torch.autograd.grad(angles, vectors, torch.stack(gradients, dim=2), retain_graph=True)
     (ours,) = torch.autograd.grad(method.probabilities(samples, references), vectors, weights)
     assert ours.abs().min() > 1e-5
     assert torch.allclose(ours, shifted, rtol=0, atol=1e-10)
@@ -106,13 +106,13 @@ def test_a_two_feature_method_names_its_alternative(name):
 @each_method
 def test_shots_have_the_binomial_mean_and_variance(method):
     samples, references = random_vectors(0, 1, 2).expand(20_000, 2), random_vectors(1, 3, 2)
-    exact, shares = (
+    exact, fractions = (
         method.probabilities(samples[:1], references)[0],
         Shots(200).probabilities(method, samples, references),
     )
-    assert torch.allclose(shares.mean(dim=0), exact, atol=1.5e-3)
+    assert torch.allclose(fractions.mean(dim=0), exact, atol=1.5e-3)
     expected = torch.diag(exact) - (exact.outer(exact) if method.joint else torch.diag(exact**2))
-    assert torch.allclose(200 * shares.T.cov(), expected, atol=0.01)
+    assert torch.allclose(200 * fractions.T.cov(), expected, atol=0.01)
 
 
 def test_shots_follow_the_seed_and_pass_exact_gradients():

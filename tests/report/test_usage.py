@@ -93,7 +93,7 @@ def test_dark_images_are_all_brightened_by_one_factor():
 
 
 def test_figures_are_never_rounded_to_none_or_all():
-    assert [percent(share) for share in (0, 0.001, 0.5, 0.999, 1)] == ["0%", "<1%", "50%", ">99%", "100%"]
+    assert [percent(fraction) for fraction in (0, 0.001, 0.5, 0.999, 1)] == ["0%", "<1%", "50%", ">99%", "100%"]
     assert [amount(value) for value in (12669.4, 99.99, 4.2, 3, 2e-7, np.nan)] == [
         "12,669",
         "100",

@@ -76,8 +76,8 @@ def test_a_title_never_joins_goods_that_avoid_each_other(tmp_path, kind):
 def test_signed_data_adds_up_with_its_offset(tmp_path):
     table = pd.DataFrame(PlantedDataModule(100, 10, 3, noise=0.005).data * np.tile([1, -1], 5) - 0.5).add_prefix("c")
     files = run(table, tmp_path, "--rank", "3", "--epochs", "5")
-    rebuilt = files["codes"].to_numpy() @ files["parts"].to_numpy() + files["offset"].to_numpy()
-    assert rebuilt == pytest.approx(table.to_numpy(), abs=0.03)
+    reconstructed = files["codes"].to_numpy() @ files["parts"].to_numpy() + files["offset"].to_numpy()
+    assert reconstructed == pytest.approx(table.to_numpy(), abs=0.03)
 
 
 def test_noise_is_called_so(tmp_path, capsys, monkeypatch):

@@ -14,8 +14,8 @@ import numpy as np
 
 from qnbmf.annealers.kernels.lanes import LANES, device, load, put, scratch, spread, store
 
-# By variable: b; the starting code; the relaxed solution x; x a sweep earlier; half its slope; d; 1/Aᵢᵢ.
-TARGET, START, RELAXED, PREVIOUS, SLOPE, SHIFT, INVERSE = range(7)
+# By variable: b; the starting code; the relaxed solution x; x a sweep earlier; half its gradient; d; 1/Aᵢᵢ.
+TARGET, START, RELAXED, PREVIOUS, GRADIENT, SHIFT, INVERSE = range(7)
 # By level of the tree: what is left of Aᵢᵢ; the variable; the rounded x; the starting code; one column of A. Last, the
 # cost to beat.
 PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, VECTORS = range(7, 14)
@@ -46,11 +46,11 @@ def _four_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) ->
 
 @device
 def relax(gram: Any, work: Any, rank: int, sweeps: int) -> None:
-    """Approach the minimum x of the shifted energy over [0, 1]ᵏ by coordinate descent. Leave half its slope."""
+    """Approach the minimum x of the shifted energy over [0, 1]ᵏ by coordinate descent. Leave half its gradient."""
     for i in range(rank):
         store(work, (INVERSE, i), 1.0 / (load(gram, (i, i)) + load(work, (SHIFT, i))))
     for sweep in range(sweeps + 1):
-        pace = 1.0 if sweep < sweeps else 0.0  # The last sweep only measures the slope.
+        pace = 1.0 if sweep < sweeps else 0.0  # The last sweep only measures the gradient.
         momentum = _MOMENTUM if 2 < sweep < sweeps - 1 else 0.0
         for i in range(rank if 1 < sweep < sweeps - 1 else 0):
             x = load(work, (RELAXED, i))
@@ -60,10 +60,10 @@ def relax(gram: Any, work: Any, rank: int, sweeps: int) -> None:
             a, b, c, d = _four_dots(gram, top, work, RELAXED, rank)
             for i in range(top, min(top + 4, rank)):
                 x = load(work, (RELAXED, i))
-                slope = a + (load(work, (SHIFT, i)) * (x - 0.5) - load(work, (TARGET, i)))
-                moved = min(max(x - slope * (pace * load(work, (INVERSE, i))), 0.0), 1.0)
+                gradient = a + (load(work, (SHIFT, i)) * (x - 0.5) - load(work, (TARGET, i)))
+                moved = min(max(x - gradient * (pace * load(work, (INVERSE, i))), 0.0), 1.0)
                 store(work, (RELAXED, i), moved)
-                store(work, (SLOPE, i), slope)
+                store(work, (GRADIENT, i), gradient)
                 step = moved - x
                 a = b + load(gram, (i + 1, i)) * step
                 b = c + load(gram, (i + 2, i)) * step
@@ -75,7 +75,7 @@ def tighten(work: Any, rank: int) -> None:
     """Add to d what leaving its bound costs each variable. The tree then stays centred on x, and is far steeper."""
     for i in range(rank):
         x = load(work, (RELAXED, i))
-        pull = 2.0 * abs(load(work, (SLOPE, i))) * (x * (1.0 - x) < 1e-9)
+        pull = 2.0 * abs(load(work, (GRADIENT, i))) * (x * (1.0 - x) < 1e-9)
         store(work, (SHIFT, i), load(work, (SHIFT, i)) + pull)
         store(work, (ORDER, i), i)
 
@@ -133,10 +133,10 @@ def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, sort: bo
         for i in range(j + 1, rank if sort else 0):
             origin = max(origin, (load(work, (PIVOT, i)) < least) * i)
             least = min(load(work, (PIVOT, i)), least)
-        store(work, (SLOPE, 0), origin)
+        store(work, (GRADIENT, 0), origin)
         for lane in range(LANES):
             own = 0 if shared else min(first + lane, end - 1)
-            _place(grams, own, matrix, work, j, int(load(work, (SLOPE, 0, lane))), lane)
+            _place(grams, own, matrix, work, j, int(load(work, (GRADIENT, 0, lane))), lane)
         root = math.sqrt(least)
         store(matrix, (j, j), root)
         inverse = 1.0 / root

@@ -21,9 +21,9 @@ _COOLING = 1 / 200  # The last temperature of an anneal, as a fraction of the fi
 
 
 @device
-def next_place(place: int) -> int:
-    """Advance a linear congruential generator of 31 bits, whose upper 15 choose places in tables of random numbers."""
-    return (place * 1103515245 + 12345) & 0x7FFFFFFF
+def next_draw(draw: int) -> int:
+    """Advance a linear congruential generator of 31 bits, whose upper 15 choose offsets in tables of random numbers."""
+    return (draw * 1103515245 + 12345) & 0x7FFFFFFF
 
 
 @device
@@ -102,16 +102,16 @@ def anneal(gram: Any, correlation: Any, state: Any, code: Any, best: float, hot:
     energy `best` to `code`, after a descent if the plan says so.
 
     A flip is taken if it costs less than the temperature times an exponential random number. Each sweep reads those
-    from `noise`, at its own place. All rows see the same numbers, so a row's result depends on that row alone.
+    from `noise`, at its own offset. All rows see the same numbers, so a row's result depends on that row alone.
     """
-    starts, schedule, noise, place, polish = plan
+    starts, schedule, noise, draw, polish = plan
     for read in range(len(starts)):
         energy = begin(gram, correlation, starts[read], state)
         for sweep in range(len(schedule)):
             if load(stop, 0):
                 return
-            place = next_place(place)
-            heat, first = hot * load(schedule, sweep), (place >> 16) % _NOISE
+            draw = next_draw(draw)
+            heat, first = hot * load(schedule, sweep), (draw >> 16) % _NOISE
             for i in range(len(code)):
                 block, lane = i >> 3, i & 7
                 pull = load(state, (SIGN, block, lane)) * load(state, (FIELD, block, lane))

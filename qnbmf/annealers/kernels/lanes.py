@@ -89,10 +89,10 @@ def _address(context: Any, builder: Any, signature: Any, values: Any, wide: bool
         pairs = list(zip(cgutils.unpack_tuple(builder, values[1]), index_kind, strict=True))
     else:
         pairs = [(values[1], index_kind)]
-    place = context.get_constant(types.intp, 0)
+    offset = context.get_constant(types.intp, 0)
     for (index, own_kind), size in zip(pairs, cgutils.unpack_tuple(builder, array.shape), strict=False):
-        place = builder.add(builder.mul(place, size), context.cast(builder, index, own_kind, types.intp))
-    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()) if wide else array.data, [place])
+        offset = builder.add(builder.mul(offset, size), context.cast(builder, index, own_kind, types.intp))
+    return builder.gep(builder.bitcast(array.data, _VECTOR.as_pointer()) if wide else array.data, [offset])
 
 
 @intrinsic

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qnbmf.annealers.kernels.flips import next_place
+from qnbmf.annealers.kernels.flips import next_draw
 from qnbmf.annealers.kernels.lanes import LANES, device, load, put, scratch, spread, store
 from qnbmf.annealers.kernels.running import kernel, over_rows
 from qnbmf.qubo import Codes, Floats
@@ -30,7 +30,7 @@ def _draw(states: Any, i: int, group: int, field: Any, replicas: Any, noise: Any
 
 
 @device
-def _sweep(problem: Any, states: Any, replicas: Any, noise: Any, place: int) -> int:
+def _sweep(problem: Any, states: Any, replicas: Any, noise: Any, draw: int) -> int:
     linear, starts, columns, couplings = problem
     for i in range(len(linear)):
         a = b = c = d = spread(load(linear, i))
@@ -40,25 +40,25 @@ def _sweep(problem: Any, states: Any, replicas: Any, noise: Any, place: int) -> 
             b += coupling * load(states, (j, 1))
             c += coupling * load(states, (j, 2))
             d += coupling * load(states, (j, 3))
-        place = next_place(place)
-        first = (place >> 16) % _NOISE
+        draw = next_draw(draw)
+        first = (draw >> 16) % _NOISE
         _draw(states, i, 0, a, replicas, load(noise, first))
         _draw(states, i, 1, b, replicas, load(noise, first + 1))
         _draw(states, i, 2, c, replicas, load(noise, first + 2))
         _draw(states, i, 3, d, replicas, load(noise, first + 3))
-    return place
+    return draw
 
 
 @kernel
 def tempering(first: int, end: int, stop: Any, problem: Any, plan: Any, state: Any) -> None:
-    (ladder, factors, noise, place), (states, replicas, holders, best) = plan, state
+    (ladder, factors, noise, draw), (states, replicas, holders, best) = plan, state
     lowest = np.inf
     for sweep in range(len(factors) if first < end else 0):
         if stop[0]:
             return
         for rung in range(REPLICAS):
             put(replicas, (_TEMPERATURE, 0, holders[rung]), factors[sweep] * ladder[rung])
-        place = _sweep(problem, states, replicas, noise, place)
+        draw = _sweep(problem, states, replicas, noise, draw)
         for replica in range(REPLICAS):
             if load(replicas, (_ENERGY, 0, replica)) < lowest:
                 lowest = load(replicas, (_ENERGY, 0, replica))
@@ -68,7 +68,7 @@ def tempering(first: int, end: int, stop: Any, problem: Any, plan: Any, state: A
             colder, hotter = holders[rung], holders[rung + 1]
             gain = load(replicas, (_ENERGY, 0, hotter)) - load(replicas, (_ENERGY, 0, colder))
             if gain * (1 / ladder[rung] - 1 / ladder[rung + 1]) < factors[sweep] * load(
-                noise, ((place >> 16) % _NOISE, rung)
+                noise, ((draw >> 16) % _NOISE, rung)
             ):
                 holders[rung], holders[rung + 1] = hotter, colder
 

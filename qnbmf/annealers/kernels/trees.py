@@ -60,7 +60,7 @@ def enumeration(first: int, end: int, stop: Any, problem: Any, plan: Any, found:
 
 
 @kernel
-def relaxation(first: int, end: int, stop: Any, problem: Any, points: Any, slopes: Any, tree: Any) -> None:
+def relaxation(first: int, end: int, stop: Any, problem: Any, points: Any, gradients: Any, tree: Any) -> None:
     matrix, work, _, _ = tree
     for row in range(first, end, LANES):
         if not stop[0]:
@@ -68,7 +68,7 @@ def relaxation(first: int, end: int, stop: Any, problem: Any, points: Any, slope
             for lane in range(min(LANES, end - row)):
                 for i in range(points.shape[1]):
                     points[row + lane, i] = work[exact.RELAXED, i, lane]
-                    slopes[row + lane, i] = work[exact.SLOPE, i, lane]
+                    gradients[row + lane, i] = work[exact.GRADIENT, i, lane]
 
 
 def search(
@@ -110,6 +110,6 @@ def codes_near(
 def relax(convex: Convex, correlations: Floats, codes: Codes, sweeps: int) -> tuple[Floats, Floats]:
     """Descend from `codes` towards the minimum over [0, 1]ᵏ. Return the points x, and (G + D)x − b − d/2 there."""
     (rows, rank), problem = codes.shape, (convex.grams, convex.shifts, correlations, codes, sweeps)
-    (points, slopes), seconds = np.empty((2, rows, rank)), 1e-10 * (sweeps + 1) * rank**2
-    over_rows(relaxation, rows, lambda: (problem, points, slopes, exact.new_tree(rank)), seconds, 4 * seconds)
-    return points, slopes
+    (points, gradients), seconds = np.empty((2, rows, rank)), 1e-10 * (sweeps + 1) * rank**2
+    over_rows(relaxation, rows, lambda: (problem, points, gradients, exact.new_tree(rank)), seconds, 4 * seconds)
+    return points, gradients

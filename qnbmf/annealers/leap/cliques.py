@@ -35,8 +35,8 @@ class Clique:
     def of(cls, chains: Sequence[Sequence[int]], graph: Any) -> "Clique":
         """Return the clique that `chains` form in a working graph."""
         qubits, lengths = [qubit for chain in chains for qubit in chain], np.array([len(chain) for chain in chains])
-        place, owners = {qubit: i for i, qubit in enumerate(qubits)}, np.repeat(np.arange(len(chains)), lengths)
-        pairs = [(i, place[other]) for qubit, i in place.items() for other in graph[qubit] if place.get(other, -1) > i]
+        index, owners = {qubit: i for i, qubit in enumerate(qubits)}, np.repeat(np.arange(len(chains)), lengths)
+        pairs = [(i, index[other]) for qubit, i in index.items() for other in graph[qubit] if index.get(other, -1) > i]
         couplers = np.array(pairs, np.int64).reshape(-1, 2).T
         joined = owners[couplers[0]] * len(chains) + owners[couplers[1]]
         return cls(qubits, lengths, owners, couplers, 1 / np.bincount(joined)[joined])

@@ -112,8 +112,8 @@ class Answers:
         """Return the best answer of each row over the rounds. All must be in."""
         batch, figures = self._batch, defaultdict(list)
         codes = np.zeros((len(self._rounds), len(batch), batch.rank), np.uint8)
-        for place in self._keys:
-            codes[place], named = self._answers[place]
+        for position in self._keys:
+            codes[position], named = self._answers[position]
             for name, value in named.items():
                 figures[name].append(value)
         best = np.argmin([batch.energies(turn) for turn in codes], axis=0)
@@ -143,10 +143,12 @@ class Answers:
                 self._cached.append((call, self._take(order, call)))
             else:
                 self.open_orders.append(order)
-        rest = [place for place in self._keys if place not in self._answers]
-        for place, answer in zip(rest, self._cache.get_format_1([self._keys[place] for place in rest]), strict=True):
+        rest = [position for position in self._keys if position not in self._answers]
+        for position, answer in zip(
+            rest, self._cache.get_format_1([self._keys[position] for position in rest]), strict=True
+        ):
             if answer:  # The best code and the figures, without reads.
-                self._answers[place] = json.loads(answer)
+                self._answers[position] = json.loads(answer)
 
     def _take(self, order: Order, call: Call) -> dict[int, Reads]:
         found = {

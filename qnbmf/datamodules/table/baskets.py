@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from qnbmf.datamodules import limits
-from qnbmf.datamodules.table.grid import Cells, Grid, places_among
+from qnbmf.datamodules.table.grid import Cells, Grid, indices_among
 from qnbmf.datamodules.table.long import number_features
 from qnbmf.datamodules.table.numbers import MISSING, NUMBER, TEXT
 from qnbmf.datamodules.table.reading import Request, Table
@@ -87,13 +87,13 @@ def _items(grid: Grid) -> tuple[Cells, NDArray[Any]]:
     return cells[~padding], lines[~padding]
 
 
-def _wander(cells: Cells, share: float, least: int) -> bool:
-    """Whether more than `share` of the values that repeat, and at least `least`, stand in several columns."""
+def _wander(cells: Cells, fraction: float, least: int) -> bool:
+    """Whether more than `fraction` of the values that repeat, and at least `least`, stand in several columns."""
     rows, columns = np.nonzero(cells)
     values = cells[rows, columns].astype(np.int64)
     homes = np.unique(np.unique(values * cells.shape[1] + columns) // cells.shape[1], return_counts=True)[1]
     repeats = (np.unique(values, return_counts=True)[1] > 1).sum()
-    return bool((homes > 1).sum() >= max(least, share * repeats))
+    return bool((homes > 1).sum() >= max(least, fraction * repeats))
 
 
 def read_baskets(grid: Grid, request: Request) -> Table:
@@ -124,7 +124,7 @@ def read_baskets(grid: Grid, request: Request) -> Table:
     rows = np.repeat(np.arange(len(sizes), dtype=np.int32), sizes)
     names, codes = grid.distinct(cells, source=grid.name)
     if request.ignore:
-        if (unwanted := places_among(request.ignore, names)).min() < 0:
+        if (unwanted := indices_among(request.ignore, names)).min() < 0:
             raise InputError(f"{grid.name} has no item {quoted(request.ignore[int(unwanted.argmin())])} to --ignore.")
         grid.notes.append(f"Set items aside as asked: {listed(request.ignore)}.")
         wanted = ~np.isin(codes, unwanted)
@@ -145,7 +145,7 @@ def _begin_with_ids(grid: Grid, cells: Cells, starts: NDArray[Any], once: NDArra
     if not once[starts].all() or len(cells) == len(starts):
         return False
     firsts, others = grid.text(cells[starts[-20:]]), grid.text(np.delete(cells, starts)[-20:])
-    if (places_among(firsts, request.known_features) >= 0).any():
+    if (indices_among(firsts, request.known_features) >= 0).any():
         return False
     numbered = all(re.search(r"\d", text) for text in firsts[1:] or firsts) and not re.search(r"\d", "".join(others))
     return numbered or bool(len(starts) >= 20 and 2 * (once.sum() - len(starts)) < len(cells) - len(starts))
@@ -166,7 +166,7 @@ def _title_rows(
     for top, (start, end) in enumerate(spans):
         texts = grid.text(cells[start:end])
         slots = len(texts) > 1 and all(map(_SLOT.fullmatch, texts[1:])) and not _SLOT.match(grid.text(cells[-1])[0])
-        known = (places_among(texts, request.known_features) >= 0).any()
+        known = (indices_among(texts, request.known_features) >= 0).any()
         stated = request.header and top == 0
         if not (
             stated

@@ -50,7 +50,7 @@ def frame_of(data: pd.DataFrame, name: str, layout: str | None = None) -> Frame:
 
     data = data.infer_objects()
     amounts = [] if layout == "baskets" else _amounts(data)
-    parsed = {len(index) + column: place for place, column in enumerate(amounts)}
+    parsed = {len(index) + column: position for position, column in enumerate(amounts)}
     written = [column for column in range(len(titles)) if column not in parsed]
     pieces = []
     for column in written:

@@ -93,8 +93,8 @@ class Grid:
         cells = np.asarray(cells, np.int64).ravel()
         stored = cells >= len(self.texts)
         texts = self.texts.take(np.where(stored, 0, cells)).to_pylist()
-        for place in np.flatnonzero(stored):
-            texts[place] = repr(float(self.floats[cells[place] - len(self.texts)]))
+        for index in np.flatnonzero(stored):
+            texts[index] = repr(float(self.floats[cells[index] - len(self.texts)]))
         return texts
 
     def padded(self, count: int | None = None) -> Cells:
@@ -117,18 +117,18 @@ class Grid:
         given, a note says so.
         """
         encoded = pa.array(cells).dictionary_encode()
-        texts, places = self.text(encoded.dictionary.to_numpy()), encoded.indices.to_numpy()
+        texts, indices = self.text(encoded.dictionary.to_numpy()), encoded.indices.to_numpy()
         texts = texts if exact else [_undressed(unicodedata.normalize("NFC", text)) for text in texts]
         keys = texts if exact else [name_key(text) for text in texts]
         if len(numbers := {key: number for number, key in enumerate(dict.fromkeys(keys))}) == len(texts):
-            return texts, places
-        spelt = {keys[place]: texts[place] for place in np.argsort(-np.bincount(places), kind="stable")[::-1]}
+            return texts, indices
+        spelt = {keys[index]: texts[index] for index in np.argsort(-np.bincount(indices), kind="stable")[::-1]}
         merged = {text: spelt[key] for text, key in zip(texts, keys, strict=True) if text != spelt[key]}
         if source and merged:
             text = next(iter(merged))
             more = f", and {len(merged) - 1:,} more spellings likewise" if len(merged) > 1 else ""
             self.notes.append(f"Read {quoted(text)} as {quoted(merged[text])} in {source}{more}.")
-        return [spelt[key] for key in numbers], np.array([numbers[key] for key in keys], np.int32)[places]
+        return [spelt[key] for key in numbers], np.array([numbers[key] for key in keys], np.int32)[indices]
 
 
 def _merged(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, Cells]:
@@ -178,8 +178,8 @@ def distinct_names(titles: list[str], notes: list[str]) -> list[str]:
     return names
 
 
-def places_among(names: Sequence[str], known: Sequence[str]) -> NDArray[np.int32]:
-    """Return the place of each of `names` in `known`, or -1."""
-    loose = {name_key(name): place for place, name in enumerate(known)}
-    exact = {name: place for place, name in enumerate(known)}
+def indices_among(names: Sequence[str], known: Sequence[str]) -> NDArray[np.int32]:
+    """Return the index of each of `names` in `known`, or -1."""
+    loose = {name_key(name): index for index, name in enumerate(known)}
+    exact = {name: index for index, name in enumerate(known)}
     return np.array([exact[name] if name in exact else loose.get(name_key(name), -1) for name in names], np.int32)

@@ -78,10 +78,10 @@ def _cut_margins(grid: Grid, request: Request) -> tuple[Cells, Any, Cells]:
         while _groups_next_row(grid, cells[top:][:MARGIN]):
             top += 1
     end = len(lines) - _footer_rows(grid, cells[top], cells[top + 2 :][-MARGIN:])
-    for place, skipped in {"above": cells[:first], "below": cells[end:]}.items():
+    for side, skipped in {"above": cells[:first], "below": cells[end:]}.items():
         if len(skipped):
             starts = grid.text([row[row > 0][0] for row in skipped])
-            grid.notes.append(f"Skipped {counted(len(skipped), 'row')} {place} the table: {listed(starts)}.")
+            grid.notes.append(f"Skipped {counted(len(skipped), 'row')} {side} the table: {listed(starts)}.")
     return cells[top:end], lines[top:end], cells[first:top]
 
 

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.columns import Frame
-from qnbmf.datamodules.table.grid import Cells, Grid, places_among
+from qnbmf.datamodules.table.grid import Cells, Grid, indices_among
 from qnbmf.datamodules.table.reading import Request, Table
 from qnbmf.datamodules.table.roles import ID_NAME, KEY_NAME, PROSE, TIME_NAME, guess_role, named_column, words
 from qnbmf.datamodules.wording import counted, listed, natural, quoted
@@ -153,16 +153,16 @@ def _are_ratings(frame: Frame, column: int, values: NDArray[Any]) -> bool:
 
 
 def number_features(grid: Grid, names: list[str], codes: Cells, request: Request) -> tuple[list[str], Cells]:
-    """Return the features in order, and the place among them of each `names[code]`: -1 if the model never saw it."""
+    """Return the features in order, and the index among them of each `names[code]`: -1 if the model never saw it."""
     features = list(request.known_features) or sorted(names, key=natural)
-    places = places_among(names, features)
-    if new := [name for name, place in zip(names, places, strict=True) if place < 0]:
+    indices = indices_among(names, features)
+    if new := [name for name, index in zip(names, indices, strict=True) if index < 0]:
         if len(new) == len(names):
             raise InputError(
                 f"{grid.name} has none of the model's features, such as {listed(features)}. Check --layout."
             )
         grid.notes.append(f"Left out {counted(len(new), 'feature')} that the model never saw: {listed(new)}.")
-    return features, places[codes]
+    return features, indices[codes]
 
 
 def _of_each_sample(frame: Frame, column: int, rows: Cells, what: str) -> NDArray[Any]:

@@ -15,7 +15,7 @@ from scipy import io, sparse
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.columns import Frame
 from qnbmf.datamodules.table.frames import frame_of
-from qnbmf.datamodules.table.grid import distinct_names, places_among
+from qnbmf.datamodules.table.grid import distinct_names, indices_among
 from qnbmf.datamodules.table.numbers import number_text, unusable
 from qnbmf.datamodules.table.reading import Request, Table
 from qnbmf.datamodules.table.roles import Roles, named_column
@@ -169,13 +169,13 @@ def _choose_features(
 ) -> tuple[Any, list[str]]:
     """Return the columns that a trained model needs, in its order, or else those that are not ignored."""
     if request.known_features:
-        chosen, reason = places_among(request.known_features, names), "that the model was not trained on"
+        chosen, reason = indices_among(request.known_features, names), "that the model was not trained on"
         if lacking := [feature for feature, index in zip(request.known_features, chosen, strict=True) if index < 0]:
             raise InputError(
                 f"{name} lacks features that the model was trained on: {listed(lacking)}. It has {listed(names)}."
             )
     else:
-        if (ignored := places_among(request.ignore, names)).min(initial=0) < 0:
+        if (ignored := indices_among(request.ignore, names)).min(initial=0) < 0:
             raise InputError(f"{name} has no feature {quoted(request.ignore[int(ignored.argmin())])} to --ignore.")
         chosen, reason = np.setdiff1d(np.arange(len(names)), ignored), "as asked"
     if left := [names[index] for index in np.setdiff1d(np.arange(len(names)), chosen)]:

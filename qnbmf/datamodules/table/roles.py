@@ -45,7 +45,7 @@ def words(name: str) -> str:
 
 @dataclass
 class Roles:
-    """Columns by their place in the frame. `features` maps each to whether it is a category."""
+    """Columns by their index in the frame. `features` maps each to whether it is a category."""
 
     id: int | None = None
     label: int | None = None

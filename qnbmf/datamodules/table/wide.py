@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.columns import Frame
-from qnbmf.datamodules.table.grid import places_among
+from qnbmf.datamodules.table.grid import indices_among
 from qnbmf.datamodules.table.numbers import MISSING_WORDS
 from qnbmf.datamodules.table.reading import Request, Table
 from qnbmf.datamodules.table.roles import Roles, assign_roles
@@ -73,19 +73,21 @@ def _read_features(frame: Frame, roles: Roles, features: list[Feature], request:
         )
     limits.check(len(frame) * len(features), limits.CELLS, grid.name, "cells", "Use fewer rows or categories.")
 
-    plain = [place for place, (_, level) in enumerate(features) if level is None]
-    data = frame.amounts([features[place][0] for place in plain], request)
+    plain = [position for position, (_, level) in enumerate(features) if level is None]
+    data = frame.amounts([features[position][0] for position in plain], request)
     if spread:
         data, amounts = np.zeros((len(frame), len(features))), data
         data[:, plain] = amounts
     for column, (levels, codes) in spread.items():
-        own = np.array([place for place, feature in enumerate(features) if feature[0] == column], int)
-        places = places_among(levels, [features[place][1] or "" for place in own])
-        missing: NDArray[np.bool_] = (places < 0) & np.array([level.lower() in MISSING_WORDS for level in levels], bool)
-        if new := [levels[index] for index in np.flatnonzero((places < 0) & ~missing)]:
+        own = np.array([position for position, feature in enumerate(features) if feature[0] == column], int)
+        indices = indices_among(levels, [features[position][1] or "" for position in own])
+        missing: NDArray[np.bool_] = (indices < 0) & np.array(
+            [level.lower() in MISSING_WORDS for level in levels], bool
+        )
+        if new := [levels[index] for index in np.flatnonzero((indices < 0) & ~missing)]:
             grid.notes.append(f"{quoted(frame.names[column])} has values that the model never saw: {listed(new)}.")
-        rows = np.flatnonzero(np.append(places, -1)[codes] >= 0)
-        data[rows, own[places[codes[rows]]]] = 1
+        rows = np.flatnonzero(np.append(indices, -1)[codes] >= 0)
+        data[rows, own[indices[codes[rows]]]] = 1
         data[np.ix_(np.append(missing, True)[codes], own)] = np.nan
     return data, [frame.names[column] + ("" if level is None else f"={level}") for column, level in features]
 

@@ -65,9 +65,9 @@ def _pictures(results: Results, folder: Path, figures: Path) -> Iterator[tuple[s
     from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
     done, pictured = results.runs[results.runs.status == "done"], 0
-    for place in done[done.seed == results.runs.seed.iloc[0]].folder:
-        events = EventAccumulator(str(folder / place), {"images": 1}).Reload()
-        steps = Path(place).parts[1:]
+    for run_folder in done[done.seed == results.runs.seed.iloc[0]].folder:
+        events = EventAccumulator(str(folder / run_folder), {"images": 1}).Reload()
+        steps = Path(run_folder).parts[1:]
         for tag in events.Tags()["images"]:
             path = figures / f"{'_'.join(steps[:-1])[:150]}_{safe_name(tag)}.png"
             path.write_bytes(image := events.Images(tag)[-1].encoded_image_string)

@@ -64,7 +64,7 @@ def _score(estimator: Any, rows: Any, labels: Any) -> dict[str, float]:
     if is_clusterer(estimator) and hasattr(estimator, "predict"):
         return {} if labels is None else cluster_scores(labels, estimator.predict(rows))
     if not hasattr(estimator, "inverse_transform"):
-        raise InputError(f"{type(estimator).__name__} neither classifies, assigns clusters nor rebuilds samples.")
+        raise InputError(f"{type(estimator).__name__} neither classifies, assigns clusters nor reconstructs.")
     codes = estimator.transform(rows)
     errors = Metrics()
     errors.add_codes(torch.as_tensor(codes))

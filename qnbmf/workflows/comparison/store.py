@@ -49,59 +49,59 @@ class Store:
                     partial.write_text(json.dumps({"format": FORMAT_VERSION}), "utf-8")
             yield stage
 
-    def place(self, run: Run) -> Path:
+    def run_folder(self, run: Run) -> Path:
         """Return the folder of `run`, whose path is its name in TensorBoard."""
         return self.folder.joinpath("runs", *map(safe_name, run.steps))
 
-    def _places(self) -> list[Path]:
+    def _run_folders(self) -> list[Path]:
         """Return the folders of all runs, finished or not."""
         return sorted(filter(Path.is_dir, [*self.folder.glob("runs/**/seed=*"), *self.folder.glob("earlier/*")]))
 
     def finished(self) -> dict[str, list[Path]]:
         """Return the folders of all finished runs, by their keys."""
         found: dict[str, list[Path]] = {}
-        for place in self._places():
-            if (record := self._read(place / _RECORD)).get("status") == "done":
-                found.setdefault(record["key"], []).append(place)
+        for folder in self._run_folders():
+            if (record := self._read(folder / _RECORD)).get("status") == "done":
+                found.setdefault(record["key"], []).append(folder)
         return found
 
     def arrange(self, runs: Sequence[Run]) -> None:
-        """Put the finished results of `runs` in their places, set the other finished runs aside, and drop the rest."""
+        """Put the finished results of `runs` in their folders, set the other finished runs aside, and drop the rest."""
         (earlier := self.folder / "earlier").mkdir(exist_ok=True)
-        wanted = {self.place(run): run.key for run in runs}
-        keys = {place: key for key, places in self.finished().items() for place in places}
-        for place in (place for place in self._places() if place.parent != earlier):
-            if place not in keys:
-                _files(place).clear()
-            elif wanted.get(place) != keys[place]:
-                _move(place, earlier / keys[place])
+        wanted = {self.run_folder(run): run.key for run in runs}
+        keys = {run_folder: key for key, run_folders in self.finished().items() for run_folder in run_folders}
+        for run_folder in (run_folder for run_folder in self._run_folders() if run_folder.parent != earlier):
+            if run_folder not in keys:
+                _files(run_folder).clear()
+            elif wanted.get(run_folder) != keys[run_folder]:
+                _move(run_folder, earlier / keys[run_folder])
         finished = self.finished()
-        for place, key in wanted.items():
-            if key in finished and place not in finished[key]:
+        for run_folder, key in wanted.items():
+            if key in finished and run_folder not in finished[key]:
                 if (source := finished[key][0]).parent == earlier:
-                    _move(source, place)
-                    finished[key][0] = place
+                    _move(source, run_folder)
+                    finished[key][0] = run_folder
                 else:  # Two lines may have the same settings.
-                    _copy(source, place)
+                    _copy(source, run_folder)
         for folder in sorted([*self.folder.glob("runs/**/"), *earlier.glob("**/")], reverse=True):
             if not any(folder.iterdir()):
                 folder.rmdir()
 
     def execute(self, run: Run) -> Outcome:
         """Do `run`, and record it."""
-        with _files(self.place(run)).writing([_RECORD, "config.yaml", "model.ckpt"]) as stage:
+        with _files(self.run_folder(run)).writing([_RECORD, "config.yaml", "model.ckpt"]) as stage:
             outcome = execute(run, stage)
             _record(stage, run, outcome)
         return outcome
 
     def save(self, run: Run, outcome: Outcome) -> None:
         """Record the `outcome` of a run that left no files."""
-        with _files(self.place(run)).writing() as stage:
+        with _files(self.run_folder(run)).writing() as stage:
             _record(stage, run, outcome)
 
     def load(self, run: Run) -> Outcome:
         """Return what is recorded for `run`."""
-        record = self._read(self.place(run) / _RECORD)
+        record = self._read(self.run_folder(run) / _RECORD)
         return Outcome(**{name: value for name, value in record.items() if name != "key"})
 
     @staticmethod
@@ -112,8 +112,8 @@ class Store:
             return {}
 
 
-def _files(place: Path) -> ResultFolder:
-    return ResultFolder(place, "run", overwrite=True)
+def _files(run_folder: Path) -> ResultFolder:
+    return ResultFolder(run_folder, "run", overwrite=True)
 
 
 def _record(folder: Path, run: Run, outcome: Outcome) -> None:

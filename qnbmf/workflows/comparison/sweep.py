@@ -50,7 +50,7 @@ def compare(
     refuse_tokens([run.settings for run in runs])
     page.charts_of(plan)  # A mistake in them should not wait for the end.
     store = Store(folder)
-    if len({str(store.place(run)).casefold() for run in runs}) < len(runs):
+    if len({str(store.run_folder(run)).casefold() for run in runs}) < len(runs):
         raise InputError("Two models, or two labels of an axis, have names that differ only in case. Rename one.")
     try:
         with quiet():
@@ -59,7 +59,7 @@ def compare(
             return None
         with store.writing(work.inputs) as stage:
             work.do(jobs)
-            ended = [(run, store.load(run), store.place(run).relative_to(folder).as_posix()) for run in runs]
+            ended = [(run, store.load(run), store.run_folder(run).relative_to(folder).as_posix()) for run in runs]
             with activity("Writing the tables and the figures"):
                 (results := Results.of(ended)).write(stage)
                 page.write_page(plan, results, folder, stage, small)
