@@ -15,6 +15,7 @@ import numpy as np
 import openjij
 import torch
 from dwave import samplers
+from speed import crops
 from threadpoolctl import threadpool_limits
 
 from qnbmf.annealers import AutoAnnealer, GurobiSolver, QuboSampler, SimulatedAnnealer
@@ -156,12 +157,12 @@ def warm_starts(folder, ranks, training):
         return AutoAnnealer()(batch)
 
     print("| Data | Rank | Cold | Warm | Ratio | Mean energy, cold | Warm |\n" + "|---" * 7 + "|")
-    for name, images in image_sets(folder).items():
+    for name, images in (image_sets(folder) | {"crops": crops(training)[0].reshape(training, -1) / 255}).items():
         for rank in ranks:
             factorize(images[:training], rank, epochs=20, annealer=annealer)
             last = next(batch for batch in reversed(batches) if batch.start is not None)
-            cold, slow = time_ours(AutoAnnealer(), QuboBatch(last.gram, last.correlation, last.offset), 3)
-            warm, fast = time_ours(AutoAnnealer(), last, 3)
+            cold, slow = time_ours(AutoAnnealer(), QuboBatch(last.gram, last.correlation, last.offset), 9)
+            warm, fast = time_ours(AutoAnnealer(), last, 9)
             times = f"{milliseconds(slow)} | {milliseconds(fast)} | {slow / fast:.2f}"
             print(f"| {name} | {rank} | {times} | {cold.mean():.5f} | {warm.mean():.5f} |", flush=True)
 

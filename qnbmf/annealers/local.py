@@ -47,7 +47,7 @@ class AutoAnnealer(Annealer):
     def solve(self, batch: QuboBatch) -> Solution:
         convex = _compiled("kernels.convex").Convex.of(batch.gram)
         codes, proven = _compiled("stages").solve(
-            convex, batch.correlation, batch.first_codes(), self.nodes, self.width
+            convex, batch.correlation, batch.first_codes(), self.nodes, self.width, warm=batch.start is not None
         )
         reads = 4 if self.reads is None else self.reads
         is_wanted = convex.indefinite if self.reads is None and self.width else reads > 0

@@ -28,13 +28,15 @@ def _continue(
         codes[rows] = own
 
 
-def _search_whole(convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int) -> tuple[Codes, Flags]:
+def _search_whole(
+    convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int, warm: bool = False
+) -> tuple[Codes, Flags]:
     rank, codes = start.shape[1], start.copy()
     level = level_width(nodes, rank)
     # A longer dive ends most easy rows, and costs less than a beam. It ends few where parts overlap much.
     dive = min(nodes, max(3 * rank, rank**3 // 400) if convex.sweeps <= 14 or rank < 24 else 1)
-    plain = [(DEPTH, dive), (CONFIRM, min(level, 512)), (BEAM, min(level, 20)), (BREADTH, level)]
-    proven = search(convex, correlations, codes, plain)
+    plain = [(DEPTH, dive), (CONFIRM, level), (BEAM, min(level, 20)), (BREADTH, level)]
+    proven = search(convex.for_good_starts() if warm else convex, correlations, codes, plain)
     if width and not proven.all():
         unbeaten = (codes == start).all(axis=1)  # Such a start is mostly the optimum, so half the effort loses little.
         for rows, first, last in [(unbeaten, 0, width // 2), (~unbeaten, min(width, 32), width)]:
@@ -92,7 +94,14 @@ def _search_windows(convex: Convex, correlations: Floats, start: Codes, nodes: i
 
 
 def solve(
-    convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int, last_nodes: int = 0
+    convex: Convex,
+    correlations: Floats,
+    start: Codes,
+    nodes: int,
+    width: int,
+    last_nodes: int = 0,
+    *,
+    warm: bool = False,
 ) -> tuple[Codes, Flags]:
     """Return codes no worse than `start`, and which of them are proven.
 
@@ -103,11 +112,12 @@ def solve(
         nodes: The budget of each exact search of a row.
         width: Of the beam on a refined tree. 0 leaves that tree out.
         last_nodes: The budget of a last, depth-first search of all variables.
+        warm: Whether `start` is likely to be optimal, as last epoch's codes are. It changes only the time of a proof.
     """
     correlations, start = convex.decided(correlations, start)
     rows, rank = start.shape
     if rank <= WHOLE_RANK:
-        codes, proven = _search_whole(convex, correlations, start, nodes, width)
+        codes, proven = _search_whole(convex, correlations, start, nodes, width, warm)
     else:
         chunks = (slice(first, first + _WINDOW_ROWS) for first in range(0, rows, _WINDOW_ROWS))
         answers = [_search_windows(convex[own], correlations[own], start[own], nodes, width) for own in chunks]

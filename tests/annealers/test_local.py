@@ -10,6 +10,7 @@ from scipy.optimize import lsq_linear
 from scipy.stats import ks_2samp
 
 from qnbmf.annealers import stages, to_bqms
+from qnbmf.annealers.kernels.convex import Convex
 from qnbmf.annealers.local import AutoAnnealer, ExactSolver, GreedyAnnealer, SimulatedAnnealer, relax
 from qnbmf.errors import InputError
 from qnbmf.qubo import QuboBatch
@@ -42,6 +43,33 @@ def test_a_proven_row_is_optimal_whatever_the_budget(case, rank, nodes, width, s
     solution = AutoAnnealer(nodes, width, reads=0)(batch)
     assert (solution.energies <= brute_force(batch) + tolerance(batch))[solution.proven].all()
     assert (solution.energies <= batch.energies(batch.start) + tolerance(batch)).all()
+
+
+def with_nearly_optimal_starts(rank, rows, seed, scale=1.0):
+    """Return an H step whose parts overlap little, so that a good start fixes variables. One part is zero."""
+    rng = np.random.default_rng(seed)
+    basis = rng.normal(size=(rank, 4 * rank)) * rng.uniform(0.2, 2, (rank, 1)) * scale
+    basis[seed % rank] = 0
+    batch = batch_of(basis, rng.uniform(-0.3, 1.3, (rows, rank)) @ basis)
+    assert len(Convex.of(batch.gram).for_good_starts().curvatures) == rank
+    return batch.starting_from(ExactSolver()(batch).codes ^ (rng.random((rows, rank)) < 0.04))
+
+
+@given(st.integers(0, 999), st.sampled_from([1e-30, 1, 1e30]), st.sampled_from([1, 100_000]))
+def test_variables_that_a_good_start_fixes_never_hide_the_optimum(seed, scale, nodes):
+    batch = with_nearly_optimal_starts(16, 11, seed, scale)
+    solution = AutoAnnealer(nodes, width=0, reads=0)(batch)
+    assert solution.proven.all() or nodes == 1
+    np.testing.assert_allclose(solution.energies[solution.proven], brute_force(batch)[solution.proven], rtol=1e-6)
+    assert (solution.energies <= batch.energies(batch.start) * (1 + 1e-6)).all()
+
+
+def test_with_variables_fixed_a_code_does_not_depend_on_its_batch():
+    batch, annealer = with_nearly_optimal_starts(40, 30, seed=0), AutoAnnealer(nodes=60, width=0, reads=0)
+    whole, alone = annealer(batch), [annealer(batch[row : row + 1]) for row in range(30)]
+    assert 0 < whole.proven.mean() < 1
+    np.testing.assert_array_equal([own.codes[0] for own in alone], whole.codes)
+    np.testing.assert_array_equal([own.proven[0] for own in alone], whole.proven)
 
 
 def test_a_small_budget_leaves_hard_rows_unproven():
@@ -97,7 +125,7 @@ def test_no_effort_is_refused(settings):
 
 
 @pytest.mark.parametrize(
-    ("name", "share"), [("mnist_k40", 1), ("faces_k35", 1), ("mnist_k100", 1), ("faces_k72", 0.99)]
+    ("name", "fraction"), [("mnist_k40", 1), ("faces_k35", 1), ("mnist_k100", 1), ("faces_k72", 0.99)]
 )
 def test_real_h_steps_reach_the_known_optimum(real_data, name, fraction):
     arrays = np.load(real_data / "qubo" / f"{name}.npz")

@@ -17,8 +17,8 @@ from qnbmf.annealers.kernels.lanes import LANES, device, load, put, scratch, spr
 # By variable: b; the starting code; the relaxed solution x; x a sweep earlier; half its gradient; d; 1/Aᵢᵢ.
 TARGET, START, RELAXED, PREVIOUS, GRADIENT, SHIFT, INVERSE = range(7)
 # By level of the tree: what is left of Aᵢᵢ; the variable; the rounded x; the starting code; one column of A. Last, the
-# cost to beat.
-PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, VECTORS = range(7, 14)
+# cost to beat, and the number of levels.
+PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, LEVELS, VECTORS = range(7, 15)
 
 SPARE_ROWS = 4  # Below a matrix, for y and because rows are taken four at a time.
 LEVEL_BITS = 12  # A level fits in so many.
@@ -33,7 +33,7 @@ def new_tree(rank: int) -> tuple[Any, ...]:
 
 
 @device
-def _four_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> Any:
+def four_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> Any:
     a = b = c = d = spread(0.0)
     for j in range(length):
         x = load(vectors, (vector, j))
@@ -57,7 +57,7 @@ def relax(gram: Any, work: Any, rank: int, sweeps: int) -> None:
             store(work, (RELAXED, i), min(max(x + momentum * (x - load(work, (PREVIOUS, i))), 0.0), 1.0))
             store(work, (PREVIOUS, i), x)
         for top in range(0, rank, 4):
-            a, b, c, d = _four_dots(gram, top, work, RELAXED, rank)
+            a, b, c, d = four_dots(gram, top, work, RELAXED, rank)
             for i in range(top, min(top + 4, rank)):
                 x = load(work, (RELAXED, i))
                 gradient = a + (load(work, (SHIFT, i)) * (x - 0.5) - load(work, (TARGET, i)))
@@ -78,12 +78,12 @@ def tighten(work: Any, rank: int) -> None:
         pull = 2.0 * abs(load(work, (GRADIENT, i))) * (x * (1.0 - x) < 1e-9)
         store(work, (SHIFT, i), load(work, (SHIFT, i)) + pull)
         store(work, (ORDER, i), i)
+    store(work, (LEVELS, 0), rank)
 
 
 @device
-def _place(grams: Any, own: int, matrix: Any, work: Any, level: int, origin: int, lane: int) -> None:
+def _place(grams: Any, own: int, matrix: Any, work: Any, rank: int, level: int, origin: int, lane: int) -> None:
     """Bring one lane's variable from level `origin` to `level`, and write its column of A with b + d/2 below it."""
-    rank = grams.shape[2]
     for j in range(level if origin != level else 0):
         held = load(matrix, (level, j, lane))
         put(matrix, (level, j, lane), load(matrix, (origin, j, lane)))
@@ -111,18 +111,18 @@ def _restate(matrix: Any, work: Any, rank: int) -> None:
             rounded -= bit * entry
             start -= load(work, (BEST, i)) * entry
             store(matrix, (i, j), entry - 2.0 * bit * entry)
-        store(matrix, (rank, j), rounded)
+        store(matrix, (matrix.shape[1], j), rounded)
         cost += start * start
     store(work, (BOUND, 0), cost)
 
 
 @device
-def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, sort: bool) -> None:
-    """Write each lane's L to `matrix`, with y as a last row.
+def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, rank: int, sort: bool) -> None:
+    """Write to `matrix` each lane's L for the first `rank` variables of its order, with y as a last row.
 
     With `sort`, the smallest pivot is taken first, which leaves the best determined variables for the root.
     """
-    rank, shared = grams.shape[2], len(grams) == 1
+    shared = len(grams) == 1
     for lane in range(LANES):
         own = 0 if shared else min(first + lane, end - 1)
         for i in range(rank):
@@ -136,12 +136,12 @@ def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, sort: bo
         store(work, (GRADIENT, 0), origin)
         for lane in range(LANES):
             own = 0 if shared else min(first + lane, end - 1)
-            _place(grams, own, matrix, work, j, int(load(work, (GRADIENT, 0, lane))), lane)
+            _place(grams, own, matrix, work, rank, j, int(load(work, (GRADIENT, 0, lane))), lane)
         root = math.sqrt(least)
         store(matrix, (j, j), root)
         inverse = 1.0 / root
         for top in range(j + 1, rank + 1, 4):
-            a, b, c, d = _four_dots(matrix, top, matrix, j, j)
+            a, b, c, d = four_dots(matrix, top, matrix, j, j)
             store(matrix, (top, j), (load(work, (COLUMN, top)) - a) * inverse)
             store(matrix, (top + 1, j), (load(work, (COLUMN, top + 1)) - b) * inverse)
             store(matrix, (top + 2, j), (load(work, (COLUMN, top + 2)) - c) * inverse)
@@ -154,7 +154,7 @@ def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, sort: bo
 @device
 def keep(work: Any, flips: Any, count: int, code: Any, lane: int) -> None:
     """Write to `code` the rounded x with the first `count` levels of `flips` flipped."""
-    for level in range(len(code)):
+    for level in range(int(load(work, (LEVELS, 0, lane)))):
         code[int(load(work, (ORDER, level, lane)))] = load(work, (ROUNDED, level, lane)) > 0.5
     for t in range(count):
         code[int(load(work, (ORDER, load(flips, t), lane)))] ^= 1
@@ -168,7 +168,7 @@ def search(matrix: Any, work: Any, lane: int, stack: Any, costs: Any, code: Any,
     """
     rank, flips, waiting = len(code), stack[0], stack[1]
     best = load(work, (BOUND, 0, lane))
-    level, cost, count, top = rank - 1, 0.0, 0, 0
+    level, cost, count, top = int(load(work, (LEVELS, 0, lane))) - 1, 0.0, 0, 0
     while True:
         nodes -= level
         while level >= 0:

@@ -7,6 +7,7 @@ import numpy as np
 from qnbmf.annealers.kernels import exact
 from qnbmf.annealers.kernels.beam import beam, descend, new_room, write_leaf
 from qnbmf.annealers.kernels.convex import Convex
+from qnbmf.annealers.kernels.fixing import fix_variables, price_flips
 from qnbmf.annealers.kernels.lanes import LANES
 from qnbmf.annealers.kernels.refining import new_moments, refine
 from qnbmf.annealers.kernels.running import kernel, over_rows
@@ -23,16 +24,19 @@ _NODE = 5e-9  # Seconds, roughly.
 @kernel
 def tree_search(first: int, end: int, stop: Any, problem: Any, plan: Any, proven: Any, tree: Any, rooms: Any) -> None:
     grams, _, correlations, codes, _ = problem
-    steps, temperatures, sweeps = plan
+    steps, temperatures, sweeps, curvatures = plan
     (matrix, work, stack, costs), (room, moments) = tree, rooms
     rank = correlations.shape[1]
     for row in range(first, end, LANES):
         exact.prepare(problem, row, end, matrix, work)
+        if len(curvatures):
+            price_flips(grams[0], curvatures, work)
         exact.tighten(work, rank)
+        levels = fix_variables(grams[0], work) if len(curvatures) else rank
         for lane in range(min(LANES, end - row) if sweeps else 0):
             own = 0 if len(grams) == 1 else row + lane
             refine(moments, grams[own], work, lane, rank, temperatures[own], sweeps)
-        exact.factorize(grams, row, end, matrix, work, sweeps == 0)
+        exact.factorize(grams, row, end, matrix, work, levels, sweeps == 0)
         for lane in range(min(LANES, end - row)):
             code, unbeaten = codes[row + lane], (1 - 1e-9) * work[exact.BOUND, 0, lane]
             for step in range(len(steps)):
@@ -50,11 +54,12 @@ def tree_search(first: int, end: int, stop: Any, problem: Any, plan: Any, proven
 @kernel
 def enumeration(first: int, end: int, stop: Any, problem: Any, plan: Any, found: Any, tree: Any, room: Any) -> None:
     (margin, width, persist), (leaves, outcome), (matrix, work, stack, _) = plan, found, tree
+    rank = leaves.shape[1]
     for row in range(first, end):  # There is one, in the first lane.
         exact.prepare(problem, row, end, matrix, work)
-        exact.tighten(work, leaves.shape[1])
-        exact.factorize(problem[0], row, end, matrix, work, True)
-        outcome[0], outcome[1] = descend(matrix, row, work[exact.BOUND, 0, row] + margin, width, persist, room)
+        exact.tighten(work, rank)
+        exact.factorize(problem[0], row, end, matrix, work, rank, True)
+        outcome[0], outcome[1] = descend(matrix, row, rank, work[exact.BOUND, 0, row] + margin, width, persist, room)
         for leaf in range(outcome[0]):
             write_leaf(room, leaf, work, stack[0], leaves[leaf], row)
 
@@ -81,7 +86,8 @@ def search(
     (rows, rank), problem = codes.shape, (convex.grams, convex.shifts, correlations, codes, convex.sweeps)
     steps = [(way, size if way == DEPTH else min(size, 16 << rank)) for way, size in steps if size > 0]
     temperatures = temperature * np.median(convex.diagonals, axis=1) if sweeps else np.zeros(0)
-    plan, proven = (np.array(steps, np.int64).reshape(-1, 2), temperatures, sweeps), np.zeros(rows, np.bool_)
+    plan = np.array(steps, np.int64).reshape(-1, 2), temperatures, sweeps, convex.curvatures
+    proven = np.zeros(rows, np.bool_)
     width = max((size for way, size in steps if way != DEPTH), default=1)
 
     def arguments() -> tuple[Any, ...]:
