@@ -11,6 +11,7 @@ import argparse
 import contextlib
 import functools
 import io
+import itertools
 import json
 import os
 import subprocess
@@ -20,6 +21,9 @@ import time
 import warnings
 from pathlib import Path
 
+import qnbmf  # noqa: F401  # Before torch, whose idle threads it quietens.
+
+# isort: split
 import numpy as np
 import pandas as pd
 import torch
@@ -204,11 +208,11 @@ def time_scale(options):
         for change, shape in [("rows", (300_000 // shrink, 50)), ("columns", (30_000 // shrink, 500))]:
             after = timed(job, planted(*shape), 12)
             row(f"{name} on planted 30,000 × 50", f"Ten times the {change}", before, after, ratio(after, before))
-    for name, job in jobs.items():
-        before = timed(job, images, 64)
+    for (name, job), rank in itertools.product(jobs.items(), (40,) if options.quick else (40, 64, 100)):
+        before = min(timed(job, images, rank), timed(job, images, rank))
         with threads(2):
-            after = timed(job, images, 64)
-        row(f"{name} on MNIST at rank 64", "One thread → two", before, after, f"1/{ratio(before, after)}")
+            after = min(timed(job, images, rank), timed(job, images, rank))
+        row(f"{name} on MNIST at rank {rank}", "One thread → two", before, after, f"1/{before / after:.2f}")
 
 
 def layer_jobs(count):

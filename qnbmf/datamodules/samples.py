@@ -13,9 +13,8 @@ from scipy import sparse
 from torch import Tensor
 from torch.utils.data import Dataset
 
-from qnbmf.schema import Schema
+from qnbmf.schema import Schema, large_batch
 
-_BATCH_CELLS, _BATCH_ROWS = 2**23, 2**14
 _DENSE_CELLS = 2**24  # A table of up to this many cells is fast enough in dense batches.
 
 
@@ -61,6 +60,9 @@ class Samples(Dataset[tuple[Tensor, ...]]):
 
     def _tensor(self, block: Any) -> Tensor:
         if not sparse.issparse(block):
+            if self.divisor == 1 and block.dtype in (np.float32, np.float64) and block.flags.carray:
+                # torch copies on all its threads, and NumPy allocates faster.
+                return torch.from_numpy(np.empty(block.shape, self.dtype)).copy_(torch.from_numpy(block))
             return torch.from_numpy(np.divide(block, self.divisor, dtype=self.dtype, order="C", subok=False))
         if not self.stays_sparse:
             return torch.from_numpy(block.astype(self.dtype).toarray())
@@ -83,8 +85,7 @@ class Samples(Dataset[tuple[Tensor, ...]]):
     @property
     def large_batch(self) -> int:
         """The number of samples in a batch that is large enough to keep all threads busy."""
-        cells = self.data.nnz / self.data.shape[0] if self.stays_sparse else math.prod(self.data.shape[1:])
-        return min(_BATCH_ROWS, max(1, int(_BATCH_CELLS / max(1, cells))))
+        return large_batch(self.data.nnz / self.data.shape[0] if self.stays_sparse else math.prod(self.data.shape[1:]))
 
     @property
     def indices(self) -> NDArray[np.int64]:

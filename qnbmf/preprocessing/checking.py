@@ -1,5 +1,6 @@
 """Checks on the rows and labels that a model is given."""
 
+import torch
 from torch import Tensor
 
 from qnbmf import cells
@@ -12,7 +13,11 @@ def check_rows(rows: Tensor, schema: Schema, *, nonnegative: bool, missing: bool
     """Refuse `rows`, shape (samples, features), of another width or with a value that the model cannot take."""
     if rows.shape[1] != schema.features:
         raise InputError(f"The model takes samples of {schema.features} features, and these have {rows.shape[1]}.")
-    values = cells.stored(rows).detach().cpu().numpy()
+    stored = cells.stored(rows).detach()
+    ends = torch.stack([stored.amin(), stored.amax()]) if stored.numel() else stored  # On all threads, or on the GPU.
+    if not first_bad_cell(ends.cpu().numpy(), nonnegative=nonnegative, missing=False):
+        return
+    values = stored.cpu().numpy()
     if fault := first_bad_cell(values, nonnegative=nonnegative, missing=missing and not rows.is_sparse):
         index, complaint = fault
         sample, feature = rows.indices()[:, index].tolist() if rows.is_sparse else divmod(index, rows.shape[1])

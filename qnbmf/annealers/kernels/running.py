@@ -1,11 +1,13 @@
 """Compiling kernels, and running them over rows on threads."""
 
 import contextlib
+import functools
 import logging
 import math
+import os
 import zlib
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +23,8 @@ from qnbmf.progress import activity
 
 _UNINTERRUPTED = 0.5  # The seconds that the calling thread may spend in a kernel, where it cannot see Ctrl-C.
 _MOST_ROWS = 4096  # In one call of a kernel.
-_WORTH_THREADS = 1e-3  # Below these seconds of work, starting threads costs more than it saves.
+_WORTH_THREADS = 5e-4  # Below these seconds of work, waking threads costs more than it saves.
+_SHORTEST_CALL = 5e-4  # In seconds. Threads take turns at the interpreter between calls.
 
 _SOURCES = f"_{zlib.crc32(b''.join(map(Path.read_bytes, sorted(Path(__file__).parent.glob('*.py'))))):x}"
 _kernels: set[Callable[..., None]] = set()
@@ -83,6 +86,16 @@ def kernel(function: Callable[..., None]) -> Any:
     return compiled
 
 
+@functools.cache
+def _pool(threads: int) -> ThreadPoolExecutor:
+    """Return threads that last. A new one would wait for milliseconds behind torch's, which spin after their work."""
+    return ThreadPoolExecutor(threads)
+
+
+if hasattr(os, "register_at_fork"):  # A fork keeps no threads.
+    os.register_at_fork(after_in_child=_pool.cache_clear)
+
+
 def over_rows(function: Any, rows: int, arguments: Callable[[], tuple[Any, ...]], least: float, most: float) -> None:
     """Call `function(first, end, stop, *arguments())` over all rows, on as many threads as torch uses.
 
@@ -93,7 +106,8 @@ def over_rows(function: Any, rows: int, arguments: Callable[[], tuple[Any, ...]]
     threads = torch.get_num_threads() if rows * least > _WORTH_THREADS else 1
     # The calling thread takes part, unless a few rows could keep it from Ctrl-C for too long.
     takes_part = min(rows, LANES) * most < _UNINTERRUPTED
-    size = min(rows / (1 if threads == 1 else 8 * threads), _MOST_ROWS, _UNINTERRUPTED / most)
+    size = rows if threads == 1 else max(rows / (32 * threads), _SHORTEST_CALL / least)
+    size = min(size, rows / threads, _MOST_ROWS, _UNINTERRUPTED / most)
     size = LANES * max(1, math.ceil(size / LANES))
     starts = iter(range(0, rows, size))
 
@@ -108,12 +122,12 @@ def over_rows(function: Any, rows: int, arguments: Callable[[], tuple[Any, ...]]
     if threads == 1 and takes_part:
         drain()
         return
-    with ThreadPoolExecutor(threads) as pool:
-        try:
-            tasks = [pool.submit(drain) for _ in range(threads - takes_part)]
-            if takes_part:
-                drain()
-            for task in tasks:
-                task.result()
-        finally:
-            stop[0] = 1
+    tasks = [_pool(threads).submit(drain) for _ in range(threads - takes_part)]
+    try:
+        if takes_part:
+            drain()
+        for task in tasks:
+            task.result()
+    finally:
+        stop[0] = 1
+        wait(tasks)
