@@ -31,32 +31,31 @@ def commands(folder: Path, quick: bool) -> None:
 
 
 def estimators(quick: bool) -> None:
-    """Fit each estimator and its peer to scikit-learn's digits."""
+    """Fit each estimator and its peer to scikit-learn's digits. The figures are means over five seeds and splits."""
     X, y = (values[: 330 if quick else None] for values in load_digits(return_X_y=True))
-    trained = 30 if quick else 300
 
-    def error(model):
-        return (
-            f"relative error {np.linalg.norm(model.fit_transform(X) @ model.components_ - X) / np.linalg.norm(X):.3f}"
-        )
+    def relative_error(model, seed):
+        return np.linalg.norm(model.inverse_transform(model.fit_transform(X)) - X) / np.linalg.norm(X)
 
-    def accuracy(model):
-        return f"accuracy {model.fit(X[:trained], y[:trained]).score(X[trained:], y[trained:]):.3f}"
+    def accuracy(model, seed):
+        train, test = np.split(np.random.default_rng(seed).permutation(len(X)), [30 if quick else 300])
+        return model.fit(X[train], y[train]).score(X[test], y[test])
 
-    def inertia(model):
-        return f"inertia {model.fit(X).inertia_:,.0f}"
+    def inertia(model, seed):
+        return model.fit(X).inertia_
 
     for measure, model in [
-        (error, BinaryFactorizer(16, random_state=0, kind="plain")),
-        (error, NMF(16, random_state=0)),
-        (accuracy, PartsClassifier((8, 8), random_state=0)),
+        (relative_error, BinaryFactorizer(16, kind="plain")),
+        (relative_error, NMF(16)),
+        (accuracy, PartsClassifier((8, 8))),
         (accuracy, SVC(C=10)),
-        (inertia, QuantumClusterer(10, random_state=0)),
-        (inertia, KMeans(10, n_init=4, random_state=0)),
+        (inertia, QuantumClusterer(10)),
+        (inertia, KMeans(10, n_init=4)),
     ]:
         began = time.perf_counter()
-        outcome = measure(model)
-        print(f"{type(model).__name__:<20}{outcome:<32}{time.perf_counter() - began:6.2f} s")
+        figures = [measure(model.set_params(random_state=seed), seed) for seed in range(1 if quick else 5)]
+        seconds = (time.perf_counter() - began) / len(figures)
+        print(f"{type(model).__name__:<20}{measure.__name__:<16}{np.mean(figures):14,.3f}{seconds:7.2f} s")
 
 
 def ranks(quick: bool) -> None:

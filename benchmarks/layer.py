@@ -2,8 +2,8 @@
 
 import argparse
 import functools
-import time
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional
@@ -11,7 +11,7 @@ from torch.nn import functional
 from qnbmf.datamodules import MNISTDataModule
 from qnbmf.nn import BinaryCoder
 
-WIDTH, BATCH, RATES = 64, 128, (1e-3, 3e-3)
+WIDTH, BATCH, EPOCHS, RATES = 64, 128, 4, (1e-3, 3e-3)
 
 
 class Parts(nn.Module):
@@ -61,9 +61,9 @@ BOTTLENECKS = {
 }
 
 
-def train(make, images, rate, weight, epochs):
+def train(make, images, rate, weight, seed):
     """Return a function that gives the trained autoencoder's mean squared error on other images."""
-    torch.manual_seed(0)
+    torch.manual_seed(seed)
     encoder = nn.Sequential(nn.Linear(784, 256), nn.ReLU(), nn.Linear(256, WIDTH))
     decoder = nn.Sequential(nn.Linear(WIDTH, 256), nn.ReLU(), nn.Linear(256, 784), nn.Sigmoid())
     bottleneck = make()
@@ -73,7 +73,7 @@ def train(make, images, rate, weight, epochs):
         features, own = bottleneck(encoder(batch))
         return functional.mse_loss(decoder(features), batch), own
 
-    for _ in range(epochs):
+    for _ in range(EPOCHS):
         for indices in torch.randperm(len(images)).split(BATCH):
             error, own = losses(images[indices])
             optimizer.zero_grad()
@@ -89,14 +89,18 @@ def main():
     parser.add_argument("--quick", action="store_true", help="Train on a few images, to see that it runs.")
     options = parser.parse_args()
     sizes = {"train_size": 256, "val_size": 50, "test_size": 50} if options.quick else {"train_size": 30_000}
-    (data := MNISTDataModule(options.data, **{"val_size": 5000} | sizes)).setup()
-    images, validation, test = (data.splits[name][:][0].flatten(1) for name in ("train", "val", "test"))
-    for name, kind in BOTTLENECKS.items():
-        weights = (1.0,) if kind is SigmoidBits else (0.003, 0.03)
-        settings, began = [(rate, weight) for rate in RATES for weight in weights], time.process_time()
-        errors = {pair: train(functools.partial(kind, options.bits), images, *pair, 4) for pair in settings}
-        seconds, best = (time.process_time() - began) / len(settings), min(errors, key=lambda p: errors[p](validation))
-        print(f"{name:<34} test error {errors[best](test):.4f}  {seconds:5.1f} s  rate and weight {best}", flush=True)
+    errors = {name: [] for name in BOTTLENECKS}
+    for seed in range(1 if options.quick else 5):
+        (data := MNISTDataModule(options.data, seed=seed, **{"val_size": 5000} | sizes)).setup()
+        images, validation, test = (data.splits[name][:][0].flatten(1) for name in ("train", "val", "test"))
+        for name, kind in BOTTLENECKS.items():
+            make, weights = functools.partial(kind, options.bits), (1.0,) if kind is SigmoidBits else (0.003, 0.03)
+            fits = {(rate, weight): train(make, images, rate, weight, seed) for rate in RATES for weight in weights}
+            best = min(fits, key=lambda pair: fits[pair](validation))
+            errors[name].append(fits[best](test))
+            print(f"Split {seed}, {name}: {errors[name][-1]:.4f} with the rate and weight {best}", flush=True)
+    for name, own in errors.items():
+        print(f"{name:<34} test error {np.mean(own):.4f} ± {np.std(own):.4f}")
 
 
 if __name__ == "__main__":

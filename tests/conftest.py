@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -24,6 +25,7 @@ def clean_surroundings(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     os.environ.pop("PL_GLOBAL_SEED", None)
     forget_spending()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # Lightning leaves it ignored after an interrupt.
     with quiet():
         yield
 

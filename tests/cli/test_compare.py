@@ -1,5 +1,5 @@
 import re
-import signal
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -63,9 +63,8 @@ class Paid(Annealer):
 def helpers(tmp_path, monkeypatch):
     (tmp_path / "compare_helpers.py").write_text(HELPERS)
     monkeypatch.syspath_prepend(tmp_path)
-    handler = signal.getsignal(signal.SIGINT)  # Lightning ignores it after an interrupt.
     yield
-    signal.signal(signal.SIGINT, handler)
+    sys.modules.pop("compare_helpers", None)
 
 
 def compare(*options, out="out", **changes):
@@ -183,6 +182,13 @@ def test_changed_settings_or_data_never_reuse_a_result_and_lose_none():
     np.save("x.npy", 10 * np.load("x.npy"))
     assert compare("--model.rank=2", **fixed)["train/rmse"][0] > 5 * first["train/rmse"][0]
     assert len(list(Path("out/earlier").iterdir())) == 2
+
+
+def test_a_run_is_not_reused_once_the_code_of_its_own_class_has_changed(capsys):
+    for code, to_do in [(HELPERS, 2), (HELPERS, 0), (HELPERS.replace("no luck", "bad luck"), 1)]:
+        Path("compare_helpers.py").write_text(code)
+        compare(models={"NBMF": {}, "own": trouble("error")}, seeds=[0])
+        assert f"{to_do} to do" in capsys.readouterr().err
 
 
 def test_processes_give_the_same_results_and_outlive_one_that_dies():

@@ -137,11 +137,14 @@ def test_ctrl_c_in_another_process_leaves_a_checkpoint_that_resumes_to_the_same_
     fit = ["fit", "--model=NBMF", "--model.rank=12", "--data=DigitsDataModule", "--data.train_size=200"]
     command = [sys.executable, "-m", "qnbmf", *fit, "--trainer.max_epochs=-1"]
     with subprocess.Popen(command, stderr=subprocess.PIPE, env=os.environ | {"OMP_NUM_THREADS": "2"}) as process:
-        while not Path(CHECKPOINT).exists() or torch.load(CHECKPOINT)["global_step"] < 2:
-            assert process.poll() is None
-            time.sleep(0.05)
-        process.send_signal(signal.SIGINT)
-        output = process.communicate(timeout=60)[1].decode()
+        try:
+            while not Path(CHECKPOINT).exists() or torch.load(CHECKPOINT)["global_step"] < 2:
+                assert process.poll() is None
+                time.sleep(0.05)
+            process.send_signal(signal.SIGINT)
+            output = process.communicate(timeout=60)[1].decode()
+        finally:
+            process.kill()
     assert "Traceback" not in output
     assert CHECKPOINT in output
     fit.append(f"--trainer.max_epochs={torch.load(CHECKPOINT)['global_step'] + 2}")

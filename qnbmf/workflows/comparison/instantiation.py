@@ -7,7 +7,9 @@ import hashlib
 import json
 import os
 import re
+import sys
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -126,9 +128,15 @@ def config_of(run: Run) -> dict[str, Any]:
 
 
 def _deciding(config: Any) -> Any:
-    if not isinstance(config, dict):
-        return config
-    return {name: _deciding(value) for name, value in config.items() if name not in ("budget", "dry_run")}
+    """Return `config` without what changes no result, and with a digest of each module of the user's that it names."""
+    if isinstance(config, list):
+        return list(map(_deciding, config))
+    if isinstance(config, dict):
+        return {name: _deciding(value) for name, value in config.items() if name not in ("budget", "dry_run")}
+    module = sys.modules.get(config.rpartition(".")[0]) if isinstance(config, str) else None
+    if module and module.__name__.partition(".")[0] != "qnbmf" and (file := getattr(module, "__file__", None)):
+        return [config, hashlib.sha256(Path(file).read_bytes()).hexdigest()]
+    return config
 
 
 def key_of(run: Run) -> str:
