@@ -3,6 +3,7 @@ import signal
 from pathlib import Path
 
 import pytest
+import torch
 from hypothesis import HealthCheck, settings
 
 from qnbmf.spending import forget_spending
@@ -20,14 +21,16 @@ if os.environ.get("QNBMF_DATA"):
 
 @pytest.fixture(autouse=True)
 def clean_surroundings(tmp_path, monkeypatch):
-    """Run each test quietly in its own folder, with its own cache folder and no seed left by another test."""
+    """Run each test quietly in its own folder, with its own cache folder and nothing left by another test."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
     os.environ.pop("PL_GLOBAL_SEED", None)
     forget_spending()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Lightning leaves it ignored after an interrupt.
+    threads = torch.get_num_threads()
     with quiet():
         yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="session")

@@ -29,7 +29,7 @@ def take(samples: Samples, count: int, rng: np.random.Generator, name: str) -> t
     labels = None if samples.labels is None else samples.labels[samples.indices]
     if not 0 < count < len(samples):
         order = np.arange(len(samples))
-    elif samples.groups is None:
+    elif samples.group_names is None:
         order = _stratified_order(labels, np.ones(len(samples)), rng)
     else:
         _, member, sizes = np.unique(samples.group_names, return_inverse=True, return_counts=True)

@@ -88,14 +88,11 @@ def test_many_zero_parts_do_not_stall_the_proof():
 @each_annealer
 @pytest.mark.parametrize("case", ["few features", "missing cells"])
 def test_a_code_depends_on_neither_its_batch_nor_the_threads(annealer, case):
-    batch, threads = awkward_batch(case, rank=22, rows=150), torch.get_num_threads()
+    batch = awkward_batch(case, rank=22, rows=150)
     whole = annealer(batch).codes
     np.testing.assert_array_equal([annealer(batch[row : row + 1]).codes[0] for row in range(9)], whole[:9])
     torch.set_num_threads(3)
-    try:
-        np.testing.assert_array_equal(annealer(batch[np.arange(150)[::-1].copy()]).codes, whole[::-1])
-    finally:
-        torch.set_num_threads(threads)
+    np.testing.assert_array_equal(annealer(batch[np.arange(150)[::-1].copy()]).codes, whole[::-1])
 
 
 @pytest.mark.parametrize("annealer", [annealer for annealer in ANNEALERS if annealer.never_worse], ids=repr)
@@ -158,15 +155,12 @@ def test_planted_codes_of_a_high_rank_come_back_and_can_be_proven(density, prove
 
 
 def test_windows_depend_on_neither_the_batch_nor_the_threads():
-    batch, threads = awkward_batch("few features", rank=170, rows=10), torch.get_num_threads()
+    batch = awkward_batch("few features", rank=170, rows=10)
     annealer = AutoAnnealer(nodes=3000, width=48)
     whole = annealer(batch).codes
     np.testing.assert_array_equal(annealer(batch[3:4]).codes, whole[3:4])
     torch.set_num_threads(3)
-    try:
-        np.testing.assert_array_equal(annealer(batch[::-1]).codes, whole[::-1])
-    finally:
-        torch.set_num_threads(threads)
+    np.testing.assert_array_equal(annealer(batch[::-1]).codes, whole[::-1])
 
 
 def test_h_steps_that_have_lost_their_diagonal_are_still_proven():

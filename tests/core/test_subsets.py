@@ -60,14 +60,11 @@ def test_the_steps_alone_find_planted_parts_in_sorted_rows(form, samples):
 
 
 def test_neither_batches_nor_threads_change_the_result():
-    data, threads = np.random.default_rng(0).random((18_000, 100), np.float32), torch.get_num_threads()
+    data = np.random.default_rng(0).random((18_000, 100), np.float32)
     bases = []
-    try:
-        for count, size in ((1, 700), (3, None)):
-            torch.set_num_threads(count)
-            bases.append(core.factorize(data, 10, epochs=0, subset_steps=6, batch_size=size).basis)
-    finally:
-        torch.set_num_threads(threads)
+    for count, size in ((1, 700), (3, None)):
+        torch.set_num_threads(count)
+        bases.append(core.factorize(data, 10, epochs=0, subset_steps=6, batch_size=size).basis)
     np.testing.assert_array_equal(*bases)
 
 

@@ -52,7 +52,7 @@ def test_codes_do_not_depend_on_the_route_the_unit_or_the_container():
         assert np.array_equal(factorizer().fit_transform(same), codes)
 
 
-def test_multiples_of_one_sample_are_rebuilt_in_their_own_units():
+def test_multiples_of_one_sample_are_reconstructed_in_their_own_units():
     X = np.array([[1, 3], [2, 6], [0, 0]])
     fitted = BinaryFactorizer(2, random_state=0).fit(X)
     codes = fitted.transform(X)

@@ -59,14 +59,11 @@ def test_three_epochs_and_three_more_equal_six(make):
 
 @every_model
 def test_a_seed_gives_one_result_on_any_number_of_threads(make):
-    threads, results = torch.get_num_threads(), []
-    try:
-        for count, seed in [(1, 5), (3, 5), (1, 6)]:
-            torch.set_num_threads(count)
-            silent_trainer(max_epochs=2).fit(model := make(seed=seed), datamodule=digits())
-            results.append(model)
-    finally:
-        torch.set_num_threads(threads)
+    results = []
+    for count, seed in [(1, 5), (3, 5), (1, 6)]:
+        torch.set_num_threads(count)
+        silent_trainer(max_epochs=2).fit(model := make(seed=seed), datamodule=digits())
+        results.append(model)
     torch.testing.assert_close(results[0].state_dict(), results[1].state_dict())
     with pytest.raises(AssertionError):
         assert_same_weights(results[0], results[2])

@@ -102,7 +102,7 @@ def test_a_weak_part_gives_way_only_to_a_better_one():
 
 
 @given(st.lists(st.integers(0, 5), min_size=1, max_size=30), st.integers(1, 8), st.integers(1, 8))
-def test_a_top_is_the_top_of_a_stable_sort(keys, count, size):
+def test_the_top_k_is_the_top_of_a_stable_sort(keys, count, size):
     top = TopK(count)
     for indices in torch.arange(len(keys)).split(size):
         top.add(torch.tensor(keys)[indices], indices)

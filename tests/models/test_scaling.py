@@ -80,7 +80,7 @@ def test_two_processes_find_what_one_does(scaling, monkeypatch):
     monkeypatch.setattr(distributed, "all_gather", gather)
     monkeypatch.setattr(distributed, "all_reduce", lambda values: sum(gather(values)))
     with ThreadPoolExecutor(2) as pool:
-        for scaler in pool.map(lambda fraction: fitted(scaling, fraction), [rows[:9], rows[9:]]):
+        for scaler in pool.map(lambda own: fitted(scaling, own), [rows[:9], rows[9:]]):
             torch.testing.assert_close(scaler.state_dict(), whole.state_dict())
 
 

@@ -5,11 +5,16 @@ from pathlib import Path
 import pytest
 import torch
 
+from qnbmf import checkpoints
 from qnbmf.datamodules import DigitsDataModule
 from qnbmf.models import Model
 from qnbmf.training import silent_trainer
 
 CHECKPOINTS = sorted(Path(__file__).parent.glob("format_*/*.ckpt"))
+
+
+def test_every_format_is_stored():
+    assert {path.parent.name for path in CHECKPOINTS} == {f"format_{n + 1}" for n in range(checkpoints.FORMAT_VERSION)}
 
 
 @pytest.mark.parametrize("path", CHECKPOINTS, ids=lambda path: f"{path.parent.name}/{path.stem}")
