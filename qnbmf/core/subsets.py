@@ -40,6 +40,7 @@ _PIECES, _ROWS_PER_PART, _FEWEST_ROWS = 8, 32, 1024  # In the pool, and in a pie
 _DOUBLINGS = (0.6, 0.88)  # After each of these fractions of the steps, a step takes twice as many pieces.
 _SWEEPS = 4
 _EASY_RANK, _TREE_RANK = 20, 48  # Up to these, a short tree search is nearly exact, and is better than a tabu search.
+_EASY_SWEEPS = 8  # Of the relaxation, which are more where parts overlap more. Digits take 4, and faces 19.
 _TABU = GreedyAnnealer(patience=10)
 
 
@@ -82,10 +83,17 @@ def _solvers(rank: int, pieces: int) -> list[Solver]:
 
     Few rows can afford better codes, and a second search: tabu from zero favours sparse codes and other minima.
     """
-    if pieces > 1:
-        return [_TABU]
     tree = AutoAnnealer(nodes=16 * rank, width=0, reads=0)
+    if pieces > 1:
+        return [functools.partial(_tabu_unless_overlapping, tree) if rank <= _TREE_RANK else _TABU]
     return [tree] if rank <= _EASY_RANK else [_tabu_from_zero, tree if rank <= _TREE_RANK else _tabu_from_both]
+
+
+def _tabu_unless_overlapping(tree: Solver, batch: QuboBatch) -> Solution:
+    """Single flips are quicker than a `tree`, but stall where each part can nearly be made from the others."""
+    from qnbmf.annealers.kernels.convex import Convex  # numba takes half a second to import.
+
+    return tree(batch) if batch.shares_gram and Convex.of(batch.gram).sweeps > _EASY_SWEEPS else _TABU(batch)
 
 
 def _tabu_from_zero(batch: QuboBatch) -> Solution:

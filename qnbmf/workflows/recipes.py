@@ -64,7 +64,7 @@ def factorizer_recipe(
 def _on_subsets(arguments: dict[str, Any], samples: int, features: int, epochs: int | None) -> Recipe:
     """Return a search on subsets, followed by `epochs` on all samples, or by default by a little work on enough."""
     # Momentum also carries forward what is peculiar to a subset.
-    search = {"subset_steps": 48} if samples <= subsets.ONE_PIECE else {"subset_steps": 28, "momentum": 0.45}
+    search = {"subset_steps": 48} if samples <= subsets.ONE_PIECE else {"subset_steps": 28, "momentum": 0.3}
     arguments = arguments | search | {"optimizer": CoordinateDescent, "steps": 10}
     enough = max(_ROWS_PER_PART * arguments["rank"], _FEWEST_CELLS // features, subsets.ONE_PIECE + 1)
     if epochs is None and samples > enough:

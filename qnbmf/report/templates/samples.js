@@ -101,7 +101,7 @@ function listView(rows, records, chosen, part) {
       listing.label && cell("name", report.classes[sample.label]),
       listing.predicted && cell(`name ${isWrong ? "wrong" : ""}`, isWrong && "✗ ", report.classes[sample.predicted]),
       listing.predicted && cell("number", percent(sample.probability)),
-      hasParts && cell("name", sample.parts.length > 6 ? counted(sample.parts.length, "part") : sample.parts.join(", ") || "none"),
+      hasParts && cell("name", sample.parts.length > 6 ? counted(sample.parts.length, "part") : sample.parts.map((part) => `#${part}`).join(", ") || "none"),
       listing.unexplained && cell("number", percent(sample.unexplained)),
       coveringPart(part) && cell("number", percent(covered(code(index, Number(part))))),
     );
