@@ -160,7 +160,7 @@ def measure(data, method):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", help="The folder that holds MNIST/raw and breastmnist.npz.")
-    parser.add_argument("--sets", nargs="+", choices=SETS, default=["mnist-150", "mnist-300", "breast"])
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=["mnist-300", "breast"])
     parser.add_argument("--methods", nargs="+", choices=METHODS, default=list(METHODS))
     parser.add_argument("--augmented", nargs="+", choices=["no", "yes"], default=["no", "yes"])
     parser.add_argument("--splits", type=int, default=5)

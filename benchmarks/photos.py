@@ -33,7 +33,7 @@ from qnbmf.preprocessing.backbones import Backbone
 from qnbmf.workflows.baselines import linear_probe, probe_features
 from qnbmf.workflows.fitting import batches, fit, labels_of, predict
 
-SPLITS, PART_SPLITS, RANK, TOKENS = 5, 3, 32, 12_000
+SPLITS, RANK, TOKENS = 5, 32, 12_000
 
 
 def read(folder: Path, quick: bool) -> ImageFolderDataModule:
@@ -104,8 +104,8 @@ def nmf_parts(tokens: torch.Tensor, seed: int):
 
 def parts(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: bool) -> None:
     """All three learn from the same uniform draw of tokens, and get one read-out: ridge on cube roots of mean codes."""
-    methods, results, agreements = {"binary": binary_parts, "k-means": kmeans_parts, "NMF": nmf_parts}, {}, {}
-    for seed in range(1 if quick else PART_SPLITS):
+    methods, results = {"binary": binary_parts, "k-means": kmeans_parts, "NMF": nmf_parts}, {}
+    for seed in range(1 if quick else SPLITS):
         train, test = split(data, 200, seed)
         known, new = (torch.cat([backbone(b)[:, 1:] for b in batches(own)]).float() for own in (train, test))
         mean = known.mean(dim=(0, 1))
@@ -122,15 +122,14 @@ def parts(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: boo
             weights, _ = fit_linear(seen, targets - targets.mean(dim=0), prior, 0.25, torch.arange(len(seen)))
             right = ((unseen @ weights + targets.mean(dim=0)).argmax(dim=1).numpy() == labels_of(test)).mean()
             explained = 1 - (new - codes[1] @ basis).square().sum() / (new - new.mean(dim=(0, 1))).square().sum()
-            results.setdefault(method, []).append([right, float(explained), seconds])
-            if not seed:
-                cosines = (normalize(basis) @ normalize(learn(drawn, 1)[0]).T).numpy()
-                agreements[method] = cosines[linear_sum_assignment(cosines, maximize=True)].mean()
+            cosines = (normalize(basis) @ normalize(learn(drawn, seed + 100)[0]).T).numpy()
+            agreement = cosines[linear_sum_assignment(cosines, maximize=True)].mean()
+            results.setdefault(method, []).append([right, float(explained), agreement, seconds])
     for method, rows in results.items():
-        right, explained, seconds = np.mean(rows, axis=0)
+        right, explained, agreement, seconds = np.mean(rows, axis=0)
         print(
             f"{name}, rank {RANK}, {method}: accuracy {right:.1%}, R² {explained:.3f}, two seeds' matched cosine "
-            f"{agreements[method]:.2f}, {seconds:.1f} CPU s",
+            f"{agreement:.2f}, {seconds:.1f} CPU s",
             flush=True,
         )
 
