@@ -5,8 +5,6 @@ from typing import Any, TypeVar
 import torch.distributed
 from torch import Tensor
 
-from qnbmf.schema import shard
-
 T = TypeVar("T")
 
 
@@ -47,9 +45,3 @@ def all_gather(value: T) -> list[T]:
 def joined(rows: Tensor) -> Tensor:
     """Return all processes' `rows`, one after another, on the CPU."""
     return torch.cat(all_gather(rows.cpu()))
-
-
-def own_rows(rows: Tensor) -> Tensor:
-    """Return a copy of this process's run of all processes' `rows`, on the CPU."""
-    own = shard(len(rows), rank(), world_size())
-    return rows[own.start : own.stop].to("cpu", copy=True)

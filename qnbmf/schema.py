@@ -44,11 +44,6 @@ def resolve_seed(seed: int | None) -> int:
     return int(os.environ.get("PL_GLOBAL_SEED", 0) if seed is None else seed)
 
 
-def shard(count: int, process: int, processes: int) -> range:
-    """Return the run of `count` samples that belongs to one process. Runs neither overlap nor repeat a sample."""
-    return range(count * process // processes, count * (process + 1) // processes)
-
-
 def large_batch(cells: float) -> int:
     """Return the number of samples, of so many `cells` each, in a batch that keeps all threads busy."""
     return min(2**14, max(1, int(2**23 / max(1, cells))))

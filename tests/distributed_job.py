@@ -5,11 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch.utils.data import DataLoader
 
+from qnbmf import distributed
+from qnbmf.annealers import GreedyAnnealer
 from qnbmf.callbacks import PredictionWriter
 from qnbmf.core import L1Penalty
 from qnbmf.datamodules import ArrayDataModule, DigitsDataModule
-from qnbmf.models import NBMF
+from qnbmf.models import NBMF, NMF
 from qnbmf.training import Trainer, quiet
 from tests.models.examples import SMALL_MODELS
 
@@ -24,6 +27,26 @@ def with_gaps():
     return ArrayDataModule(rng.random((61, 9)), observed=rng.random((61, 9)) < 0.8, val_size=7, test_size=9)
 
 
+class UnevenShares(DigitsDataModule):
+    """Gives the first of two processes a fifth of the training samples."""
+
+    def __init__(self):
+        super().__init__(train_size=100, val_size=31, test_size=41, batch_size=100)
+
+    def train_dataloader(self):
+        samples, _ = self.splits["train"][:]
+        shares = samples.split([20, 80]) if distributed.world_size() > 1 else [samples]
+        return DataLoader(OneBatch(shares[distributed.rank()]), batch_size=None)
+
+
+class OneBatch(torch.utils.data.IterableDataset):
+    def __init__(self, samples):
+        self.samples = samples
+
+    def __iter__(self):
+        yield self.samples
+
+
 JOBS = {name: (make, digits) for name, make in SMALL_MODELS.items()}
 JOBS["missing cells"] = (lambda: NBMF(4, scaling="auto", steps=20), with_gaps)
 EVERY_OPTION = {
@@ -35,6 +58,8 @@ EVERY_OPTION = {
 }
 JOBS["every option"] = (lambda: NBMF(4, steps=20, **EVERY_OPTION), with_gaps)
 JOBS["subsets"] = (lambda: NBMF(4, steps=20, subset_steps=6), digits)
+JOBS["uneven NBMF"] = (lambda: NBMF(12, annealer=GreedyAnnealer(), steps=20), UnevenShares)
+JOBS["uneven NMF"] = (lambda: NMF(6), UnevenShares)
 
 
 def run(folder, **settings):

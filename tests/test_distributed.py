@@ -10,6 +10,7 @@ import psutil
 import pytest
 import torch
 
+from qnbmf.annealers import GreedyAnnealer
 from qnbmf.models import Model
 from qnbmf.models.gradient import GradientClassifier
 from qnbmf.training import silent_trainer
@@ -35,11 +36,12 @@ def test_two_nodes_give_one_processs_result_for_every_model(tmp_path, pytestconf
         for node in nodes:
             node.terminate()
 
+    # The nodes' files of weights went with them, and a checkpoint holds no annealer.
+    unsaved = {"ConceptNBMF": {"weights": shared_weights()}, "uneven NBMF": {"annealer": GreedyAnnealer()}}
     for name, (_, make_data) in distributed_job.JOBS.items():
         one, two = (tmp_path / run / name for run in ("one", "two"))
-        moved = {"weights": shared_weights()} if name == "ConceptNBMF" else {}  # The nodes' files went with them.
         model, scores = (
-            Model.load_from_checkpoint(two / "checkpoints/last.ckpt", **moved),
+            Model.load_from_checkpoint(two / "checkpoints/last.ckpt", **unsaved.get(name, {})),
             torch.load(two / "scores.pt"),
         )
         (alone,) = silent_trainer().test(model, datamodule=make_data(), verbose=False)
@@ -50,13 +52,16 @@ def test_two_nodes_give_one_processs_result_for_every_model(tmp_path, pytestconf
         if isinstance(model, GradientClassifier):  # Two processes make its batches twice as large.
             continue
         single = Model.load_from_checkpoint(one / "checkpoints/last.ckpt")
-        torch.testing.assert_close(model.state_dict(), single.state_dict(), rtol=1e-3, atol=1e-4, msg=name)
+        torch.testing.assert_close({name: model.state_dict()}, {name: single.state_dict()}, rtol=1e-3, atol=1e-4)
         assert scores == pytest.approx(torch.load(one / "scores.pt"), rel=1e-3), name
         files = list(one.glob("*.csv"))
         assert files, name
         for file in files:
             tables = (np.loadtxt(run / file.name, delimiter=",", skiprows=1) for run in (one, two))
             np.testing.assert_allclose(*tables, atol=1e-3, err_msg=name)
+    with np.load(tmp_path / "one/ConceptNBMF/masks.npz") as one, np.load(tmp_path / "two/ConceptNBMF/masks.npz") as two:
+        assert one.files == two.files != []
+        assert all(np.array_equal(one[image], two[image]) for image in one)
 
 
 def test_killing_one_process_leaves_the_last_checkpoint_whole():

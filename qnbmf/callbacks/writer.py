@@ -84,6 +84,8 @@ class PredictionWriter(Callback):
         with self._open:
             for path in (self._stage / file for file in self._files):
                 others = distributed.all_gather(b"" if trainer.is_global_zero else path.read_bytes())
+                if not trainer.is_global_zero:
+                    continue
                 if path.name == masks.FILE:
                     masks.join(path, others)
                 else:

@@ -65,7 +65,8 @@ def h_step(state: State, settings: Settings, batch: Batch, annealer: Solver) -> 
     assert epoch is not None, "begin_epoch comes first."
     statistics = state.new_statistics() if settings.online else epoch.statistics
     result = Coding(torch.zeros(len(batch), rank, dtype=torch.uint8, device=device), np.zeros(len(batch)), [])
-    previous = None if state.codes is None else state.codes.read(epoch.rows, len(batch), rank)
+    stored = state.codes
+    previous = None if stored is None else stored.read(batch.first if stored.of_all else epoch.rows, len(batch), rank)
     indices = batch.first + np.arange(len(batch)) if batch.sources is None else batch.sources.cpu().numpy()
     draws, ahead = _noise(state, settings, batch), _extrapolated(state, settings).split(rank)
     for block, own in batch.by_block():

@@ -119,10 +119,12 @@ class StoredCodes:
     Attributes:
         bits: The codes, with eight parts in a byte.
         annealed: Whether each code is one that the annealer gave. No other is kept in place of a new one.
+        of_all: Whether they are those of several processes, as after a resume, which may share out the rows anew.
     """
 
     bits: NDArray[np.uint8]
     annealed: Flags
+    of_all: bool = False
 
     @classmethod
     def of(cls, codes: Tensor, annealed: bool) -> Self:
@@ -219,8 +221,8 @@ class State:
         """Return what an exact resume under `settings` needs beside the weights: all codes, and the statistics."""
         history: dict[str, Any] = {}
         if self.codes is not None:
-            history["codes"] = distributed.joined(torch.from_numpy(self.codes.bits))
-            history["annealed"] = distributed.joined(torch.from_numpy(self.codes.annealed))
+            for name, values in (("codes", self.codes.bits), ("annealed", self.codes.annealed)):
+                history[name] = torch.tensor(values) if self.codes.of_all else distributed.joined(torch.tensor(values))
         if settings.online and self.statistics is not None:
             history["statistics"] = self.statistics.tensors()
         return history
@@ -228,7 +230,8 @@ class State:
     def restore_history(self, history: dict[str, Any]) -> None:
         """Undo `history`, with any number of processes."""
         if "codes" in history:
-            self.codes = StoredCodes(*(distributed.own_rows(history[name]).numpy() for name in ("codes", "annealed")))
+            bits, annealed = (history[name].cpu().numpy().copy() for name in ("codes", "annealed"))
+            self.codes = StoredCodes(bits, annealed, of_all=distributed.world_size() > 1)
         if "statistics" in history:
             self.statistics = self.new_statistics()
             vars(self.statistics).update(history["statistics"])

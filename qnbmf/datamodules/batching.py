@@ -8,8 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 from torch.utils.data import DataLoader, DistributedSampler, SequentialSampler
 
-from qnbmf.schema import shard
-
 
 @dataclass(frozen=True)
 class Draw:
@@ -24,6 +22,11 @@ class Passes:
     """Counts the passes over training data that no Trainer drives."""
 
     count: int = 0
+
+
+def _shard(count: int, process: int, processes: int) -> range:
+    """Return the run of `count` samples that belongs to one process. Runs neither overlap nor repeat a sample."""
+    return range(count * process // processes, count * (process + 1) // processes)
 
 
 class Batches(DistributedSampler[Any]):
@@ -52,7 +55,7 @@ class Batches(DistributedSampler[Any]):
     ) -> None:
         super().__init__(samples, process[1], process[0], self.shuffles, seed)
         self.count, self.size, self.draws, self.passes = len(samples), size, draws, passes
-        self.first = shard(self.count, *process).start
+        self.first = _shard(self.count, *process).start
 
     def __len__(self) -> int:
         return -(-self.num_samples // self.size)
@@ -61,7 +64,7 @@ class Batches(DistributedSampler[Any]):
         if self.passes is not None:
             self.epoch = self.passes.count
             self.passes.count += 1
-        epoch, ours = self.epoch, shard(self.count, self.rank, self.num_replicas)
+        epoch, ours = self.epoch, _shard(self.count, self.rank, self.num_replicas)
         order = np.random.default_rng([self.seed, epoch]).permutation(self.count) if self.shuffle else None
         for start in range(ours.start, ours.start + len(self) * self.size, self.size):
             span = slice(start, min(start + self.size, ours.stop))

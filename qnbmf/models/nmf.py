@@ -27,7 +27,7 @@ class NMF(Factorization):
         encoding_steps: Updates spent on the code of a new sample.
 
     Attributes:
-        codes: This process's training codes of the last whole epoch.
+        codes: This process's training codes of the last whole epoch. From a checkpoint, those of all processes.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class NMF(Factorization):
         self.update_factor, self.encoding_steps = nmf.UPDATES[updates], encoding_steps
         self.codes, self.code_bytes = torch.zeros(0, self.rank), 4 * self.rank
         self._fingerprints = torch.zeros(0, dtype=torch.float64)  # Of the rows behind `codes`. NaN matches any.
+        self._holds_all_codes = False
         self._gathered: list[tuple[Tensor, Tensor]] = []
 
     def build(self) -> None:
@@ -67,7 +68,7 @@ class NMF(Factorization):
         if not self._statistics.all_reduce().count:
             raise InputError("The training set is empty.")
         self.codes, self._fingerprints = map(torch.cat, zip(*self._gathered, strict=True))
-        self._gathered = []
+        self._gathered, self._holds_all_codes = [], False
         return self._statistics.gram[0], self._statistics.cross[0]
 
     def initialize(self) -> None:
@@ -85,7 +86,8 @@ class NMF(Factorization):
         self._statistics, self._gathered = Statistics(self.basis), []
 
     def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
-        rows, done = self.training_batch(rows, labels, first).rows, first - self.training_data.first
+        rows = self.training_batch(rows, labels, first).rows
+        done = first if self._holds_all_codes else first - self.training_data.first
         fingerprints, span = _fingerprints(rows), slice(done, done + len(rows))
         stored, theirs = self.codes[span], self._fingerprints[span]
         same = (theirs.isnan() | theirs.isclose(fingerprints[: len(theirs)], rtol=1e-9, atol=0)).nonzero()[:, 0]
@@ -107,13 +109,14 @@ class NMF(Factorization):
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
-        checkpoint["qnbmf"]["codes"] = distributed.joined(self.codes)
-        checkpoint["qnbmf"]["fingerprints"] = distributed.joined(self._fingerprints)
+        for name, values in (("codes", self.codes), ("fingerprints", self._fingerprints)):
+            checkpoint["qnbmf"][name] = values if self._holds_all_codes else distributed.joined(values)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)
         if "codes" in (record := checkpoints.record(checkpoint)):
-            self.codes, self._fingerprints = (distributed.own_rows(record[name]) for name in ("codes", "fingerprints"))
+            self.codes, self._fingerprints = (record[name].cpu() for name in ("codes", "fingerprints"))
+            self._holds_all_codes = True
 
 
 def _fingerprints(rows: Tensor) -> Tensor:
