@@ -309,6 +309,8 @@ def main():
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that it runs")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if unknown := [section for section in options.sections if section not in sections]:
+        parser.error(f"There is no section {unknown[0]}. Choose from {', '.join(sections)}.")
     with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder), quiet(), threads(1):
         warnings.filterwarnings("ignore", message="Maximum number of iterations")
         if options.measure:
