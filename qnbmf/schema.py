@@ -4,6 +4,8 @@ import math
 import os
 from dataclasses import dataclass
 
+CHANNELS = (1, 3, 4)  # Of a grey, an RGB and an RGBA image.
+
 
 @dataclass(frozen=True)
 class Schema:

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from qnbmf import distributed
 from qnbmf.errors import check_at_least
-from qnbmf.integration.batches import unpack
+from qnbmf.integration.batches import is_last_epoch, unpack
 from qnbmf.models.factorization import Factorization
 
 if TYPE_CHECKING:
@@ -37,9 +37,7 @@ class Pictures(Callback):
 
     def is_due(self, trainer: Trainer) -> bool:
         """Whether the present epoch of `trainer` ends with pictures."""
-        epochs = trainer.current_epoch + 1
-        is_last = epochs == trainer.max_epochs or trainer.global_step == trainer.max_steps
-        due = is_last or (self.every is not None and epochs % self.every == 0)
+        due = is_last_epoch(trainer) or (self.every is not None and (trainer.current_epoch + 1) % self.every == 0)
         return due and any(isinstance(logger, TensorBoardLogger) for logger in trainer.loggers)
 
     def on_train_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -6,6 +6,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
+from qnbmf.core.ridge import solve_by_group
+
 _STEPS, _BIAS_PENALTY = 100, 0.01
 
 
@@ -26,16 +28,18 @@ def fit_linear(features: Tensor, targets: Tensor, prior: Tensor, ridge: float, g
     gram, cross = features.T @ features, features.T @ targets
     posterior = torch.linalg.solve(prior @ gram + ridge * identity, prior)
     weights = posterior @ cross
-    leverages = (features @ posterior * features).sum(dim=1, keepdim=True)
-    held_out = targets - (targets - features @ weights) / (1 - leverages)
-    for members in groups.argsort(stable=True).split(groups.unique(return_counts=True)[1].tolist()):
-        own, theirs = features[members], targets[members]
-        if len(members) > len(prior):
-            rest = torch.linalg.solve(prior @ (gram - own.T @ own) + ridge * identity, prior @ (cross - own.T @ theirs))
-            held_out[members] = own @ rest
-        elif len(members) > 1:
-            block = identity[: len(own), : len(own)] - own @ posterior @ own.T
-            held_out[members] = theirs - torch.linalg.solve(block, theirs - own @ weights)
+    _, numbers, sizes = groups.unique(return_inverse=True, return_counts=True)
+    held_out, small = torch.empty_like(targets), sizes[numbers] <= len(prior)
+    inputs, wanted = features[small], targets[small]
+
+    def identity_less_hat(own: Tensor) -> Tensor:
+        return identity[: own.shape[1], : own.shape[1]] - inputs[own] @ posterior @ inputs[own].mT
+
+    held_out[small] = wanted - solve_by_group(identity_less_hat, wanted - inputs @ weights, groups[small])
+    for number in numbers[~small].unique():  # For a large group, a fit without it is the smaller system.
+        own, theirs = features[numbers == number], targets[numbers == number]
+        rest = torch.linalg.solve(prior @ (gram - own.T @ own) + ridge * identity, prior @ (cross - own.T @ theirs))
+        held_out[numbers == number] = own @ rest
     return weights, held_out
 
 

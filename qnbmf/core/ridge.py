@@ -85,7 +85,7 @@ class KernelRidge(ResizableBuffers):
             kernel.diagonal().add_(ridge)
             inverse = torch.cholesky_inverse(torch.linalg.cholesky(kernel))
             self.weights = inverse @ targets
-            return targets - _solve_by_group(lambda own: inverse[own[:, :, None], own[:, None]], self.weights, groups)
+            return targets - solve_by_group(lambda own: inverse[own[:, :, None], own[:, None]], self.weights, groups)
 
         gram, cross = torch.zeros_like(kernel), torch.zeros_like(targets)
         for features, theirs in rest:
@@ -102,10 +102,10 @@ class KernelRidge(ResizableBuffers):
         def identity_less_hat(own: Tensor) -> Tensor:
             return torch.eye(own.shape[1]).to(kernel) - whitened[own] @ whitened[own].mT
 
-        return targets - _solve_by_group(identity_less_hat, targets - kernel @ self.weights, groups[:count])
+        return targets - solve_by_group(identity_less_hat, targets - kernel @ self.weights, groups[:count])
 
 
-def _solve_by_group(blocks: Callable[[Tensor], Tensor], values: Tensor, groups: Tensor) -> Tensor:
+def solve_by_group(blocks: Callable[[Tensor], Tensor], values: Tensor, groups: Tensor) -> Tensor:
     """Solve a block-diagonal system. `blocks` takes the members of some groups of one size, shape (groups, size)."""
     order, sizes = groups.argsort(stable=True), groups.unique(return_counts=True)[1]
     solution, size_of_each = torch.empty_like(values), sizes.repeat_interleave(sizes)

@@ -16,9 +16,8 @@ from qnbmf.datamodules.base import DataModule
 from qnbmf.datamodules.matching import class_numbers, matched
 from qnbmf.datamodules.samples import Samples, Source
 from qnbmf.errors import InputError
-from qnbmf.schema import Schema
+from qnbmf.schema import CHANNELS, Schema
 
-_CHANNELS = (1, 3, 4)
 _WHITE = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
 _GLANCE = 1000  # The samples that tell whether pixels run from 0 to 1.
 
@@ -133,7 +132,7 @@ def _shaped(data: Any, trained: Schema | None) -> Any:
         raise InputError(f"The data must hold real numbers, not {data.dtype}.")
     if data.ndim == 3:
         data = data[:, None]
-    elif data.ndim == 4 and data.shape[3] in _CHANNELS and data.shape[1] not in _CHANNELS:
+    elif data.ndim == 4 and data.shape[3] in CHANNELS and data.shape[1] not in CHANNELS:
         data = np.moveaxis(data, 3, 1)
     if data.ndim not in (2, 4):
         raise InputError(f"The data must have shape (samples, features) or be a stack of images, not {data.shape}.")

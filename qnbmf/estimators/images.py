@@ -11,8 +11,8 @@ from torch.nn import functional
 
 from qnbmf.errors import InputError
 from qnbmf.preprocessing.backbones import as_rgb
+from qnbmf.schema import CHANNELS
 
-_CHANNELS = (1, 3, 4)
 _SIDE = 64
 _WHITE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535, np.dtype(np.bool_): 1}
 
@@ -28,7 +28,7 @@ def holds_images(X: Any) -> bool:
 
 def typical_side(images: Sequence[Any]) -> float:
     """Return the median of the images' shorter sides."""
-    if getattr(images, "ndim", 1) == 4 and not {images.shape[1], images.shape[3]} & set(_CHANNELS):  # type: ignore[attr-defined]
+    if getattr(images, "ndim", 1) == 4 and not {images.shape[1], images.shape[3]} & set(CHANNELS):  # type: ignore[attr-defined]
         return 0.0  # Many channels, which no backbone takes.
     return float(np.median([min(planes.shape[1:]) for planes in _each(images)]))
 
@@ -60,9 +60,9 @@ def _planes(image: Any, index: int) -> NDArray[Any]:
     pixels = image.detach().cpu().numpy() if isinstance(image, torch.Tensor) else np.asarray(image)
     if pixels.ndim == 2:
         pixels = pixels[None]
-    elif pixels.ndim == 3 and pixels.shape[0] not in _CHANNELS:
+    elif pixels.ndim == 3 and pixels.shape[0] not in CHANNELS:
         pixels = np.moveaxis(pixels, 2, 0)
-    if pixels.ndim != 3 or len(pixels) not in _CHANNELS or not pixels.size or pixels.dtype.kind not in "biuf":
+    if pixels.ndim != 3 or len(pixels) not in CHANNELS or not pixels.size or pixels.dtype.kind not in "biuf":
         raise InputError(
             f"Image {index} must be numbers of shape (height, width), with 1, 3 or 4 channels before or after. It is "
             f"{pixels.dtype} of shape {np.shape(image)}."

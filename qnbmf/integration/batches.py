@@ -48,6 +48,11 @@ def ends_epoch(trainer: Trainer, batch_index: int) -> bool:
     return trainer.is_last_batch or batch_index + 1 == trainer.num_training_batches
 
 
+def is_last_epoch(trainer: Trainer) -> bool:
+    """Whether the Trainer's limit on epochs or on steps is reached with the present epoch."""
+    return trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step == trainer.max_steps
+
+
 def extra_pass(model: LightningModule, loader: Any, limit: float = math.inf) -> Iterator[tuple[Tensor, Tensor | None]]:
     """Yield the samples and the labels of a loader's first batches as a step gets them, without disturbing the run."""
     if isinstance(loader, Iterator):

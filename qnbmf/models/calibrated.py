@@ -8,6 +8,7 @@ from torch import Tensor
 
 from qnbmf import distributed
 from qnbmf.core.calibration import Calibration
+from qnbmf.integration.batches import is_last_epoch
 from qnbmf.models.nbmf import NBMF
 
 
@@ -30,7 +31,7 @@ class CalibratedNBMF(NBMF):
 
     def update(self) -> None:
         super().update()
-        self.read_out_is_stale = True
+        self.read_out_is_stale = self.needs_labels
 
     @torch.no_grad()
     def refresh_read_out(self) -> None:
@@ -48,7 +49,7 @@ class CalibratedNBMF(NBMF):
         self.refresh_read_out()
 
     def on_train_epoch_end(self) -> None:
-        if _is_ending(self.trainer):
+        if self.trainer.should_stop or is_last_epoch(self.trainer):
             self.refresh_read_out()
         super().on_train_epoch_end()
 
@@ -61,11 +62,3 @@ class CalibratedNBMF(NBMF):
             self.refresh_read_out()
             checkpoint["state_dict"] = self.state_dict()
         super().on_save_checkpoint(checkpoint)
-
-
-def _is_ending(trainer: Any) -> bool:
-    return (
-        trainer.should_stop
-        or trainer.max_epochs == trainer.current_epoch + 1
-        or trainer.max_steps == trainer.global_step
-    )

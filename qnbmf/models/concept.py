@@ -18,20 +18,20 @@ from qnbmf.errors import InputError, check_at_least
 from qnbmf.integration.batches import unpack
 from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs, inference
-from qnbmf.models.calibrated import CalibratedNBMF
+from qnbmf.models.drawn import DrawnNBMF
 from qnbmf.models.explains import Explains, contest
 from qnbmf.optim import CoordinateDescent
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE, Backbone, name_and_weights
 from qnbmf.preprocessing.scaling import Scaler, Scaling
 from qnbmf.progress import activity
-from qnbmf.schema import Schema
+from qnbmf.schema import CHANNELS, Schema
 
 _TOKENS_AT_ONCE = 2**12
 _DRAW = 3  # A stream of random numbers.
 _PIXEL_SLACK = 0.5  # Resampling and noise may take a pixel this far outside 0 to 1.
 
 
-class ConceptNBMF(CalibratedNBMF):
+class ConceptNBMF(DrawnNBMF):
     """Gives each patch token of a frozen backbone a binary code, and reads the class from the area of each part.
 
     Tokens are centred on the training mean and brought to length 1. Signed parts are learnt from a draw of them,
@@ -57,7 +57,6 @@ class ConceptNBMF(CalibratedNBMF):
         classify: Whether to fit a read-out, if the data has classes.
     """
 
-    takes_missing = False
     needs_labels = False
 
     mean: Tensor  # Of the training tokens.
@@ -138,10 +137,7 @@ class ConceptNBMF(CalibratedNBMF):
         if not self.needs_labels:
             raise InputError("This ConceptNBMF was trained without classes. It has parts and masks, and no decisions.")
         if self.read_out.isnan().any():
-            raise InputError(
-                "This ConceptNBMF was saved before its last epoch, and has no read-out yet. Let it finish: "
-                "qnbmf fit --config CONFIG --ckpt_path CHECKPOINT, with max_epochs above the epochs that it has had."
-            )
+            raise self._no_read_out()
         return self.read_out * self.calibration.inverse_temperature
 
     @staticmethod
@@ -199,9 +195,6 @@ class ConceptNBMF(CalibratedNBMF):
             return Explains(samples=False)
         return Explains(samples=False, decisions="by_part", class_weights=self.class_weights)
 
-    def decode(self, outputs: Outputs) -> None:
-        return None
-
     def _outputs(self, masks: Tensor) -> Outputs:
         areas = masks.sum(dim=(2, 3)).to(self.basis.dtype) / self._cells
         if not self.needs_labels:
@@ -235,7 +228,7 @@ class ConceptNBMF(CalibratedNBMF):
         return functional.normalize(tokens - self.mean, dim=1)
 
     def build(self) -> None:
-        if not self.schema.is_image or self.schema.shape[0] not in (1, 3, 4):
+        if not self.schema.is_image or self.schema.shape[0] not in CHANNELS:
             raise InputError(f"ConceptNBMF takes images of 1, 3 or 4 channels, not of shape {self.schema.shape}.")
         self.needs_labels = self.classify and self.schema.classes > 1  # type: ignore[misc]
         if self.scaling == "auto" and self.schema.unit_pixels:
@@ -255,10 +248,9 @@ class ConceptNBMF(CalibratedNBMF):
         self._fit.close()
         self._drawn = None
 
-    def _drawn_before(self, index: int) -> int:
-        """Return the number of tokens that are drawn from the images before `index`. All give about as many."""
-        total = max(1, self.training_data.total)
-        return -(-index * min(self.tokens_per_epoch, total * self._cells) // total)
+    @property
+    def _draw_size(self) -> int:
+        return min(self.tokens_per_epoch, self.training_data.total * self._cells)
 
     def _draw(self) -> Tensor:
         """Pass the training images through the backbone, and draw the tokens. Return the mean of all of them."""
@@ -299,14 +291,9 @@ class ConceptNBMF(CalibratedNBMF):
         tokens = self._unit(self._drawn[start:stop])
         return Batch(tokens, int(ends[0]), sources=sources[: len(tokens)])
 
-    def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
-        super().learn(rows, labels, first)
-        return {}  # The codes are those of tokens, and not of the batch's samples.
-
     def update(self) -> None:
         super().update()
         self.read_out.fill_(torch.nan)
-        self.read_out_is_stale = self.needs_labels
 
     def fit_read_out(self) -> tuple[Tensor, Tensor]:
         counts, labels = [self.mean.new_zeros(0, self.rank)], [torch.zeros(0, dtype=torch.int64, device=self.device)]

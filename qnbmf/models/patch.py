@@ -17,7 +17,7 @@ from qnbmf.core.state import Start
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
-from qnbmf.models.calibrated import CalibratedNBMF
+from qnbmf.models.drawn import DrawnNBMF
 from qnbmf.models.explains import Explains, contest
 from qnbmf.preprocessing import patches
 from qnbmf.qubo import QuboBatch
@@ -29,7 +29,7 @@ _BRIGHTNESS = 0.5  # The weight of a window's brightness and darkness, beside pa
 _POSITIONS = 3  # A stream of random numbers.
 
 
-class PatchNBMF(CalibratedNBMF):
+class PatchNBMF(DrawnNBMF):
     """Gives each small patch of an image a binary code, pools the codes in windows, and reads the class from those.
 
     A patch is centred, divided by its contrast, and split into what is brighter and what is darker than its mean.
@@ -48,7 +48,6 @@ class PatchNBMF(CalibratedNBMF):
         landmarks: The most training images whose features the read-out keeps. Its memory grows with their square.
     """
 
-    takes_missing = False
     needs_nonnegative = False
     sample_fraction = 0.5
     warm_start = False
@@ -120,10 +119,6 @@ class PatchNBMF(CalibratedNBMF):
     def _draw_size(self) -> int:
         return min(self.patches_per_epoch, self.training_data.total * self.grid.positions)
 
-    def _drawn_before(self, index: int) -> int:
-        """Return the number of patches that an epoch draws from the images before `index`. All give about as many."""
-        return -(-index * self._draw_size // max(1, self.training_data.total))
-
     def _draw(self, rows: Tensor, first: int) -> tuple[Tensor, Tensor]:
         """Return the centred patches that this epoch draws from a training batch, and the index of each one's image."""
         start, stop = self._drawn_before(first), self._drawn_before(first + len(rows))
@@ -147,10 +142,6 @@ class PatchNBMF(CalibratedNBMF):
         blocks = torch.full_like(sources, -1).index_fill_(0, kept, 0)  # Blank patches are left out.
         rows = halves.new_zeros(len(drawn), self.width).index_copy_(0, kept, halves)
         return Batch(rows, self._drawn_before(first), blocks, sources)
-
-    def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
-        super().learn(rows, labels, first)
-        return {}  # The codes are those of patches, and not of the batch's samples.
 
     def update(self) -> None:
         super().update()
@@ -201,10 +192,7 @@ class PatchNBMF(CalibratedNBMF):
 
     def _check_read_out(self) -> None:
         if not len(self.read_out.landmarks):
-            raise InputError(
-                "This PatchNBMF was saved before its last epoch, and has no read-out yet. Let it finish: "
-                "qnbmf fit --config CONFIG --ckpt_path CHECKPOINT, with max_epochs above the epochs that it has had."
-            )
+            raise self._no_read_out()
 
     def infer(self, rows: Tensor) -> Outputs:
         self._check_read_out()
@@ -216,9 +204,6 @@ class PatchNBMF(CalibratedNBMF):
     @property
     def explains(self) -> Explains:
         return Explains(samples=False, decisions="by_part", class_weights=self.class_weights)
-
-    def decode(self, outputs: Outputs) -> None:
-        return None
 
     @torch.no_grad()
     def explain(self, samples: Tensor, rivals: Tensor | None = None) -> Outputs:

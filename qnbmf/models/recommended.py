@@ -8,7 +8,7 @@ from qnbmf.models.factorization import Factorization
 from qnbmf.models.nbmf import NBMF
 from qnbmf.models.patch import PatchNBMF
 from qnbmf.models.table import TableNBMF
-from qnbmf.schema import Schema
+from qnbmf.schema import CHANNELS, Schema
 
 PHOTO_SIDE = 96  # The shorter side from which images are worth a pretrained backbone.
 
@@ -41,7 +41,7 @@ class Recipe:
 
 def is_photo(schema: Schema) -> bool:
     """Whether samples of `schema` are images that a pretrained backbone suits."""
-    is_whole_image = schema.is_image and schema.shape[0] in (1, 3, 4) and not schema.has_missing
+    is_whole_image = schema.is_image and schema.shape[0] in CHANNELS and not schema.has_missing
     return is_whole_image and min(schema.shape[1:]) >= PHOTO_SIDE
 
 

@@ -50,6 +50,7 @@ def render(findings: Findings, files: dict[str, str]) -> str:
         "mixups": findings.evaluation.mixups() if findings.evaluation else None,
         "remarks": _remarks(findings),
         "files": files,
+        "stable": STABLE,
     }
     context |= _of_parts(findings, cards) | _of_training(findings, cards)
     return render_with_browser("report.html", findings.listing, details_of(findings), facts, **context)
@@ -62,7 +63,7 @@ def _of_parts(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
         context["card_groups"] = {name: list(own) for name, own in itertools.groupby(cards, lambda card: card.favours)}
         context["unfolded"] = _UNFOLDED_IN_A_CLASS if usage.explains.samples else _UNFOLDED_PATCHES
     if findings.trust:
-        context |= {"verdicts": findings.trust.verdicts, "stable": STABLE}
+        context["verdicts"] = findings.trust.verdicts
     if findings.shows_images:
         return context | {"pictures": dict(zip(carded, _pictures(usage, carded), strict=True))}
     context |= {"by_contrast": parts.by_contrast(usage), "is_directed": parts.is_directed(usage)}
@@ -94,7 +95,6 @@ def _pictures(usage: Usage, numbers: list[int]) -> list[Any]:
 def _of_training(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
     curve = findings.curve
     context = {
-        "stable": STABLE,
         "replay": replay.frames(findings, cards) if cards else None,
         "curve": curve,
         "curve_chart": replay.chart(curve),

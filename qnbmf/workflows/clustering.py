@@ -50,11 +50,8 @@ def cluster(job: Job, backend: Backend, asked: dict[str, Any]) -> Clustering:
     """
     data: Any = job.data
     data.allow_negative = True
-    notes = job.read()
+    notes = job.read() + job.use_training_split("clustered")
     schema, samples, told = data.schema, data.splits["train"], len(notes)
-    if data.splits["predict"] is data.splits["test"] or len(data.splits["val"]):
-        data.splits["predict"] = samples
-        notes.append("The data has splits of its own. Only the training split was clustered.")
     _check(schema, samples, asked["clusters"])
     exact = dataclasses.replace(samples, dtype=np.float64) if samples.data.dtype == np.float64 else samples
     values = torch.cat(list(batches(exact))).flatten(1)

@@ -70,13 +70,13 @@ class Job:
             self.say(note)
         return notes
 
-    def use_training_split(self) -> list[str]:
-        """Leave out any held-out splits that the data came with, as a factorization does. Tell and return a note."""
+    def use_training_split(self, done: str = "factorized") -> list[str]:
+        """Leave out any held-out splits that the data came with. Tell and return a note on what is `done`."""
         splits = self.data.splits
         if splits["predict"] is not splits["test"] and not len(splits["val"]):
             return []
         splits["predict"] = splits["train"]
-        self.say(note := "The data has splits of its own. Only the training split was factorized.")
+        self.say(note := f"The data has splits of its own. Only the training split was {done}.")
         return [note]
 
     def adjusted(self, recipe: Recipe) -> Recipe:
