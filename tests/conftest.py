@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from lightning import seed_everything
 
 from qnbmf.spending import forget_spending
 from qnbmf.training import quiet
@@ -21,10 +22,11 @@ if os.environ.get("QNBMF_DATA"):
 
 @pytest.fixture(autouse=True)
 def clean_surroundings(tmp_path, monkeypatch):
-    """Run each test quietly in its own folder, with its own cache folder and nothing left by another test."""
+    """Run each test quietly and seeded, in its own folder, with its own cache and nothing left by another test."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / ".cache"))
-    os.environ.pop("PL_GLOBAL_SEED", None)
+    seed_everything(0, verbose=False)
+    del os.environ["PL_GLOBAL_SEED"]
     forget_spending()
     signal.signal(signal.SIGINT, signal.default_int_handler)  # Lightning leaves it ignored after an interrupt.
     threads = torch.get_num_threads()

@@ -42,6 +42,25 @@ def anneal(bqm, reads):
     return SimulatedAnnealingSampler().sample(bqm, num_reads=reads, num_sweeps=50, seed=0)
 
 
+def gauge_invariant(sample):
+    """Make `sample(bqm, parameters)` find the same states under every spin-reversal transform.
+
+    An annealer draws its transforms from a cache key, which holds the endpoint, and so a port that changes with each
+    run. Here every spin is first turned so that its field is positive, which gives one model for all of them.
+    """
+
+    def invariant(bqm, parameters):
+        upright = bqm.change_vartype("SPIN", inplace=False)
+        turned = [qubit for qubit, field in upright.linear.items() if field < 0]
+        for qubit in turned:
+            upright.flip_variable(qubit)
+        found = sample(upright, parameters)
+        found.record.sample[:, [found.variables.index(qubit) for qubit in turned]] *= -1
+        return found.change_vartype(bqm.vartype)
+
+    return invariant
+
+
 class Chip(MockDWaveSampler):
     """D-Wave's mock, with simulated annealing inside. It keeps each call's model and keywords."""
 
@@ -71,7 +90,7 @@ class Leap(Server):
     - None: it is answered at once.
     - An HTTP status, or "drop": it is refused, or hung up on.
     - "offline" or "failed": the job fails.
-    - "slow": it takes a moment. "stuck": it takes until `recover`. "lost": polls fail until then.
+    - "stuck": it takes until `recover`. "lost": polls fail until then.
     - "unconfirmed": the job runs, but the reply is a 504. "blackout": it runs, and nothing is answered until `recover`.
     - A function, which is called once the job has run, in place of a reply.
 
@@ -88,9 +107,9 @@ class Leap(Server):
         self.solver = qpu_pegasus_solver_data(size, **limits | properties)
         self.solver["properties"]["num_qubits"] = max(mock.nodelist) + 1
         self.faults, self.submissions, self.solved, self.samplers, self.uploads = [], 0, [], [], []
-        self.jobs, self.pending, self.sent, self.models = {}, {}, {}, {}
-        self.most_pending, self.outage, self.lock = 0, None, threading.Lock()
-        self.sample = lambda bqm, parameters: anneal(bqm, parameters["num_reads"])
+        self.jobs, self.pending, self.sent, self.models = {}, set(), {}, {}
+        self.outage, self.lock = None, threading.Lock()
+        self.sample = gauge_invariant(lambda bqm, parameters: anneal(bqm, parameters["num_reads"]))
 
     def sampler(self, token=TOKEN):
         self.samplers.append(DWaveSampler(endpoint=self.url, token=token, config_file=False))
@@ -110,7 +129,7 @@ class Leap(Server):
         return self.samplers[-1]
 
     def recover(self):
-        self.pending, self.outage = {}, None
+        self.pending, self.outage = set(), None
 
     def close(self):
         self.recover()
@@ -132,9 +151,8 @@ class Leap(Server):
         self.solved.append(problem)
         timing = {"qpu_access_time": microseconds, "qpu_anneal_time_per_sample": 20}
         self.jobs[job] |= {"status": "COMPLETED", "answer": self.answer(job, problem) | {"timing": timing}}
-        if fault in ("slow", "stuck", "lost"):
-            self.pending[job] = time.monotonic() + (0.2 if fault == "slow" else 1e9)
-            self.most_pending = max(self.most_pending, len(self.pending))
+        if fault in ("stuck", "lost"):
+            self.pending.add(job)
         return self.status(job)
 
     def answer(self, job, problem):
@@ -162,10 +180,7 @@ class Leap(Server):
         }
 
     def status(self, job):
-        if time.monotonic() < self.pending.get(job, 0):
-            return {"id": job, "status": "PENDING"}
-        self.pending.pop(job, None)
-        return self.jobs[job]
+        return {"id": job, "status": "PENDING"} if job in self.pending else self.jobs[job]
 
 
 class LeapHandler(Handler):
@@ -217,9 +232,8 @@ class LocalClient:
     version = "1"
     acceptable_degrees = amplify.AcceptableDegrees(objective={"Binary": "Quadratic"})
 
-    def __init__(self, pause: float = 0.0):
-        self.pause, self.token = pause, TOKEN
-        self.faults, self.requests, self.busy, self.most_busy = [], 0, [], 0
+    def __init__(self):
+        self.token, self.faults, self.requests = TOKEN, [], 0
 
     def solve(self, objective, constraints=None, dry_run=False):
         self.requests += 1
@@ -227,10 +241,6 @@ class LocalClient:
             if fault == "empty":
                 return LocalResult([])
             raise fault
-        self.busy.append(None)
-        self.most_busy = max(self.most_busy, len(self.busy))
-        time.sleep(self.pause)
-        self.busy.pop()
         terms = objective.as_dict()
         codes = all_codes(1 + max(max(term, default=0) for term in terms))
         energies = sum(weight * codes[:, list(term)].prod(axis=1) for term, weight in terms.items())

@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import threading
 from datetime import timedelta
 
 import amplify
@@ -25,9 +26,16 @@ def test_coefficients_that_amplify_would_drop_are_kept():
 
 
 def test_requests_overlap_and_their_time_is_reported():
-    client = LocalClient(pause=0.15)
-    solution = AmplifyAnnealer(client, in_flight=3)(awkward_batch("plain", rows=6))
-    assert client.most_busy == 3
+    meeting, threads = threading.Barrier(3, timeout=60), set()
+
+    class Gathering(LocalClient):
+        def solve(self, *request, **options):
+            threads.add(threading.get_ident())
+            meeting.wait()
+            return super().solve(*request, **options)
+
+    solution = AmplifyAnnealer(Gathering(), in_flight=3)(awkward_batch("plain", rows=6))
+    assert len(threads) == 3
     assert solution.totals == {"calls": 6, "cached": 0, "access_seconds": 1.5, "anneal_seconds": 1.5}
 
 

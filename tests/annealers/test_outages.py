@@ -72,6 +72,13 @@ def test_a_job_that_the_service_has_forgotten_is_bought_anew(leap, fault):
     assert len(leap.solved) == 2
 
 
+def test_the_loopback_qpu_answers_alike_under_every_transform(leap):
+    batch = awkward_batch("plain", rank=8, rows=3)
+    solutions = [ANNEALERS["composite"](leap.sampler(), reads=1, seed=seed)(batch) for seed in range(4)]
+    assert len({job["data"]["lin"] for job in leap.solved}) == 4
+    assert len({solution.codes.tobytes() for solution in solutions}) == 1
+
+
 def test_composites_are_left_as_they_were(leap):
     sampler = EmbeddingComposite(transforms := SpinReversalTransformComposite(qpu := leap.sampler()))
     before = sampler.find_embedding, transforms.rng, None

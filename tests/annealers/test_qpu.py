@@ -1,4 +1,6 @@
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dimod
 import numpy as np
@@ -173,10 +175,16 @@ def test_an_anneal_that_the_solver_cannot_run_is_refused_before_any_call(leap):
 
 
 def test_several_calls_are_in_flight(leap):
-    leap.faults = ["slow"] * 5
-    codes, batch = planted(5, 20)
-    np.testing.assert_array_equal(DWaveAnnealer(leap.sampler(), reads=2, in_flight=3)(batch).codes, codes)
-    assert leap.most_pending == 3
+    leap.faults, (codes, batch) = ["stuck"] * 5, planted(5, 20)
+    with ThreadPoolExecutor(1) as pool:
+        solving = pool.submit(DWaveAnnealer(leap.sampler(), reads=2, in_flight=3, timeout=60), batch)
+        while len(leap.pending) < 3 and not solving.done():
+            time.sleep(0.01)
+        time.sleep(0.2)  # A fourth call would arrive meanwhile.
+        under_way, leap.faults = len(leap.pending), []
+        leap.recover()
+    assert under_way == 3
+    np.testing.assert_array_equal(solving.result().codes, codes)
 
 
 @pytest.mark.parametrize(("fault", "cause"), [(429, "429"), (500, "server error"), ("drop", "connection")])
@@ -196,7 +204,8 @@ def test_transient_failures_are_retried_a_bounded_number_of_times(leap, fault, c
     [(401, "token"), ("offline", "is offline"), ("failed", "job failed"), ("stuck", "timed out"), ("lost", "429")],
 )
 def test_other_failures_name_their_cause_and_the_answers_so_far_are_not_bought_again(leap, fault, cause):
-    annealer, (codes, batch) = DWaveAnnealer(leap.sampler(), reads=2, in_flight=1, timeout=0.7), planted(4, 20)
+    annealer = DWaveAnnealer(leap.sampler(), reads=2, in_flight=1, timeout=3 if fault == "stuck" else 60)
+    codes, batch = planted(4, 20)
     leap.faults = [None, None, fault]
     with pytest.raises(ServiceError, match=f"{cause}.*answers so far are kept") as failure:
         annealer(batch)

@@ -24,9 +24,10 @@ from qnbmf.errors import DryRun, InputError, QnbmfError
 from qnbmf.qubo import QuboBatch
 from qnbmf.records import Record
 from qnbmf.testing import awkward_batch
-from tests.annealers.loopback import TOKEN, Chip, LocalClient
+from tests.annealers.loopback import TOKEN, Chip, LocalClient, gauge_invariant
 
 
+@gauge_invariant
 def noise(bqm, parameters):
     """Random spins, so that many chains break."""
     return dimod.RandomSampler().sample(bqm, num_reads=parameters["num_reads"], seed=len(bqm))
