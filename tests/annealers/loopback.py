@@ -104,6 +104,7 @@ class Leap(Server):
         mock = MockDWaveSampler(topology_type="pegasus", topology_shape=[size])
         known = {name: "" for name in mock.parameters if name != "warnings"}
         limits = {"problem_timing_data": TIMING_MODEL, "problem_run_duration_range": [0, 1e6], "parameters": known}
+        limits["extended_j_range"] = [-1, 1]  # In a lopsided range, a transform changes a QUBO's scale too.
         self.solver = qpu_pegasus_solver_data(size, **limits | properties)
         self.solver["properties"]["num_qubits"] = max(mock.nodelist) + 1
         self.faults, self.submissions, self.solved, self.samplers, self.uploads = [], 0, [], [], []
