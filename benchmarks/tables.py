@@ -11,11 +11,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 from sklearn import datasets
 
 from qnbmf import cli
 from qnbmf.datamodules import TableDataModule
+from qnbmf.metrics import cluster_scores
 from qnbmf.models import NBMF
 from qnbmf.training import quiet, silent_trainer
 
@@ -53,8 +53,7 @@ def classify(data: Path, quick: bool) -> None:
 
 
 def matched_accuracy(labels: pd.Series, file: str) -> float:
-    table = pd.crosstab(labels, pd.read_csv(file).cluster).to_numpy()
-    return table[linear_sum_assignment(table, maximize=True)].sum() / len(labels)
+    return cluster_scores(labels, pd.read_csv(file).cluster)["matched_accuracy"]
 
 
 def cluster(data: Path, quick: bool) -> None:

@@ -26,7 +26,6 @@ def test_codes_are_the_best_ones_over_any_leading_dimensions(leading, seed):
 
 
 def test_the_gradient_is_that_of_ridge_least_squares():
-    torch.manual_seed(0)
     coder, inputs, weights = BinaryCoder(7, 5, ridge=0.2), torch.randn(4, 7, requires_grad=True), torch.randn(4, 5)
     (coder(inputs) * weights).sum().backward()
     basis = coder.basis.detach().numpy()
@@ -35,7 +34,6 @@ def test_the_gradient_is_that_of_ridge_least_squares():
 
 
 def test_the_loss_pulls_the_basis_and_by_the_commitment_the_inputs():
-    torch.manual_seed(0)
     coder, inputs = BinaryCoder(7, 5, commitment=0.5), torch.randn(4, 7, requires_grad=True)
     coder.loss(inputs, codes := coder(inputs)).backward()
     residuals = (codes @ coder.basis - inputs).detach() * 2 / 28
@@ -44,7 +42,6 @@ def test_the_loss_pulls_the_basis_and_by_the_commitment_the_inputs():
 
 
 def test_on_its_own_it_learns_to_explain_its_inputs():
-    torch.manual_seed(0)
     inputs, coder = torch.rand(300, 3).round() @ torch.randn(3, 10), BinaryCoder(10, 8)
     optimizer = torch.optim.Adam(coder.parameters(), 0.05)
     for _ in range(100):

@@ -37,9 +37,10 @@ def fit_linear(features: Tensor, targets: Tensor, prior: Tensor, ridge: float, g
 
     held_out[small] = wanted - solve_by_group(identity_less_hat, wanted - inputs @ weights, groups[small])
     for number in numbers[~small].unique():  # For a large group, a fit without it is the smaller system.
-        own, theirs = features[numbers == number], targets[numbers == number]
+        members = numbers == number
+        own, theirs = features[members], targets[members]
         rest = torch.linalg.solve(prior @ (gram - own.T @ own) + ridge * identity, prior @ (cross - own.T @ theirs))
-        held_out[numbers == number] = own @ rest
+        held_out[members] = own @ rest
     return weights, held_out
 
 

@@ -155,7 +155,6 @@ class Foreign(lightning.LightningModule):
 
 
 def test_any_lightning_module_can_learn_from_them():
-    torch.manual_seed(0)
     model, iris = Foreign(), IrisDataModule()
     silent_trainer(max_epochs=25).fit(model, iris)
     samples, labels = iris.splits["test"][:]

@@ -22,7 +22,6 @@ def fit(model, data, epochs, path=None):
 
 
 def test_the_layer_is_the_posterior_of_a_mixture_of_gaussians():
-    torch.manual_seed(0)
     layer, inputs = DistanceLayer(5, 3, prototypes=2), torch.randn(4, 5)
     layer.log_sharpness.data.fill_(np.log(2))
     densities = torch.distributions.Normal(layer.prototypes, 0.5).log_prob(inputs[:, None, None]).sum(dim=3)

@@ -164,7 +164,6 @@ class Shuffling(data.IterableDataset):
 
 
 def test_samplers_and_streams_that_shuffle(case):
-    torch.manual_seed(0)
     samplers = [data.SubsetRandomSampler(range(60)), data.WeightedRandomSampler([1.0] * 60, 60, replacement=False)]
     for shuffled in [loader(shuffle=True), loader(Shuffling()), *(loader(sampler=sampler) for sampler in samplers)]:
         case.check_as_good(case.fit(shuffled))
