@@ -19,9 +19,12 @@ class Annealer(ABC):
 
     Attributes:
         never_worse: Whether no row's code is ever worse than `QuboBatch.start`, so that callers need not compare.
+        allows_stand_ins: Whether a fit may give its early steps, which need no good codes, to cheaper local searches.
+            An annealer that is paid for, or that is itself under study, leaves this false and answers every step.
     """
 
     never_worse: ClassVar[bool] = False
+    allows_stand_ins: ClassVar[bool] = False
 
     def __call__(self, batch: QuboBatch) -> Solution:
         """Solve `batch`, and time it without compiling. Unless `solve` says otherwise, it is one call of annealing."""

@@ -35,6 +35,7 @@ class AutoAnnealer(Annealer):
     """
 
     never_worse = True
+    allows_stand_ins = True
 
     nodes: int = 100_000
     width: int = 1024

@@ -32,6 +32,11 @@ class Wrapper(Annealer):
         return isinstance(self.annealer, Annealer) and self.annealer.never_worse
 
     @property
+    def allows_stand_ins(self) -> bool:  # type: ignore[override]
+        """Whether the annealer inside does, so that wrapping it changes no fit."""
+        return isinstance(self.annealer, Annealer) and self.annealer.allows_stand_ins
+
+    @property
     def recorder(self) -> Recorder | None:
         """The recorder of the annealer inside, if that keeps a record."""
         return getattr(self.annealer, "recorder", None)
