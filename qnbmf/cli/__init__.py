@@ -23,6 +23,7 @@ _COMMANDS = {
     "test": ("stages", "score a checkpoint on the test set"),
     "predict": ("stages", "write a checkpoint's codes and predictions for new data"),
     "compare": ("compare", "run several models, settings and seeds on the same splits"),
+    "benchmark": ("benchmark", "give the same QUBOs to several annealers, and compare their time to solution"),
     "configs": ("configs", "list the bundled configs, or print one"),
 }
 
