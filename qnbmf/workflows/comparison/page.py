@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from qnbmf.errors import InputError
-from qnbmf.report.charts import Chart, chart_figure, in_words
 from qnbmf.report.standalone import MISSING_GLYPHS, figure_uri, render_template
+from qnbmf.workflows.comparison.charts import Chart, chart_figure, in_words
 from qnbmf.workflows.comparison.plan import SMALL_EPOCHS, SMALL_SIZES, Plan
 from qnbmf.workflows.comparison.results import Results
 from qnbmf.workflows.comparison.store import safe_name

@@ -3,7 +3,7 @@ import io
 import numpy as np
 import pandas as pd
 
-from qnbmf.report.charts import Chart, chart_figure
+from qnbmf.workflows.comparison.charts import Chart, chart_figure
 
 ROWS = pd.DataFrame(
     [
