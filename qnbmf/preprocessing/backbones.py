@@ -22,6 +22,8 @@ DEFAULT_SIDE = 224
 
 _WEIGHTS_FILE = "model.safetensors"
 _PIXELS_AT_ONCE = 4 * DEFAULT_SIDE**2
+_LONGEST_STRIDE = 64  # Of the usual networks, in pixels. One cell for a larger image is a pooled output.
+_WEIGHTS_OPTIONS = "--weights FILE for classify and factorize, or --model.weights FILE for predict, test and fit"
 _logger = logging.getLogger("qnbmf.backbones")
 
 
@@ -34,8 +36,10 @@ class Backbone:
     Args:
         network: The name of a timm model; a file with the weights of the default one; or an `nn.Module`, which is
             copied. A module that is not from timm is given RGB pixels from 0 to 1. It returns a map (images, width,
-            rows, columns), or tokens (images, count, width) whose last ones form a square grid.
-        weights: For a name, a `.safetensors` file or a PyTorch state dict, in place of a download.
+            rows, columns), a square one with the width last, or tokens (images, count, width) whose last ones form a
+            square grid.
+        weights: For a name, a safetensors file or a PyTorch state dict, in place of a download. Its classification
+            head is not used, and may be any.
         side: Images are stretched to a square of this side, rounded to whole patches.
 
     Attributes:
@@ -68,6 +72,8 @@ class Backbone:
         self._cache: _Cache | None = None
         self.width, rows, columns = self._maps(torch.zeros(1, 3, *self.size))[1].shape[1:]
         self.grid = rows, columns
+        if self.grid == (1, 1) and max(self.size) > _LONGEST_STRIDE:
+            raise self._no_grid()
 
     def __call__(self, images: Tensor) -> Tensor:
         """Return the tokens of `images` in bfloat16, shape (images, 1 + cells, width)."""
@@ -123,11 +129,42 @@ class Backbone:
         if not output.isfinite().all():
             raise InputError(f"The backbone {self.name} returned values that are not finite. Check its weights.")
         if output.ndim == 4:
-            maps = output.movedim(3, 1) if getattr(network, "output_fmt", None) == "NHWC" else output
+            maps = output.movedim(3, 1) if self._has_width_last(output) else output
             return maps.mean(dim=(2, 3)), maps
-        side = math.isqrt(output.shape[1])
-        maps = output[:, -(side**2) :].mT.unflatten(2, (side, side))
-        return output[:, 0] if output.shape[1] > side**2 else output.mean(dim=1), maps
+        grid = self._grid_of(output.shape[1])
+        cells = output[:, -math.prod(grid) :]
+        has_class_token = output.shape[1] > cells.shape[1] and not _has_only_registers(network)
+        return output[:, 0] if has_class_token else cells.mean(dim=1), cells.mT.unflatten(2, grid)
+
+    def _has_width_last(self, maps: Tensor) -> bool:
+        """timm's networks say so. For a module around one, it shows in which two axes form a square."""
+        if self._is_timm:
+            return getattr(self._network, "output_fmt", None) == "NHWC"
+        return maps.shape[1] == maps.shape[2] != maps.shape[3]
+
+    def _grid_of(self, count: int) -> tuple[int, int]:
+        """Return the grid of `count` tokens: the one that a timm transformer states, else the largest square."""
+        for part in self._network.modules():
+            grid = getattr(getattr(part, "patch_embed", None), "grid_size", None)
+            if isinstance(grid, tuple) and getattr(part, "num_prefix_tokens", 0) + math.prod(grid) == count:
+                return grid
+        if self.size[0] != self.size[1]:
+            raise InputError(f"The backbone {self.name} does not say how its tokens lie. Build it for a square image.")
+        if (side := math.isqrt(count)) < 2:
+            raise self._no_grid()
+        return side, side
+
+    def _no_grid(self) -> InputError:
+        return InputError(
+            f"The backbone {self.name} describes only the whole image, and parts need a grid of patches. Choose "
+            "another, or leave out a module's pooling and its head."
+        )
+
+
+def _has_only_registers(network: nn.Module) -> bool:
+    """Whether the tokens before the grid are all registers: scratch space, which is no summary of the image."""
+    names = {name.rpartition(".")[2] for name, _ in network.named_parameters()}
+    return "cls_token" not in names and bool(names & {"reg_token", "register_tokens"})
 
 
 class _Cache:
@@ -162,9 +199,7 @@ def name_and_weights(network: str | Path, weights: str | Path | None = None) -> 
     if weights is None and Path(name).expanduser().is_file():
         name, weights = DEFAULT_BACKBONE, name
     if weights is not None and not (weights := Path(weights).expanduser().resolve()).is_file():
-        raise InputError(
-            f"There is no file of weights {weights}. If a trained model's has moved, pass --model.weights FILE."
-        )
+        raise InputError(f"There is no file of weights {weights}. If it has moved, name it with {_WEIGHTS_OPTIONS}.")
     try:
         config = timm.get_pretrained_cfg(name) if timm.is_model(name) else None
     except RuntimeError:  # An unknown tag.
@@ -182,24 +217,58 @@ def _pretrained(name: str, weights: str | None, side: int) -> tuple[nn.Module, s
     import timm
 
     config: Any = timm.get_pretrained_cfg(name)
+    file = weights or _downloaded(name, config)
+    with torch.device("meta"):
+        blank = timm.create_model(name)
     options: dict[str, Any] = {}
     if config.fixed_input_size:
-        with torch.device("meta"):
-            patch = getattr(getattr(timm.create_model(name), "patch_embed", None), "patch_size", (1,))[0]
+        patch = timm.layers.to_2tuple(getattr(getattr(blank, "patch_embed", None), "patch_size", 1))[0]
         options["img_size"] = patch * max(1, round(side / patch))
-    file = weights or _downloaded(name, config)
+
+    def filled(tensors: dict[str, Tensor]) -> nn.Module:
+        overlay = {"state_dict": dict(tensors)}  # timm renames keys in place.
+        return timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay, **options)
+
     try:
-        tensors = timm.models.load_state_dict(file, weights_only=True)
-        if not tensors:  # timm would take that as no weights given, and download some.
-            raise ValueError(file)
+        tensors = _read_tensors(file)
         digest = _digest(tensors)
-        network = timm.create_model(name, pretrained=True, pretrained_cfg_overlay={"state_dict": tensors}, **options)
+        try:  # First as they are, since timm tells the layouts of other publishers by their head.
+            return filled(tensors), digest
+        except (RuntimeError, KeyError):
+            return filled(_with_blank_head(tensors, blank)), digest
     except Exception as error:  # What is raised depends on where the file differs.
         raise InputError(
-            f"{file} does not hold the weights of {name} for {side} pixels, as plain tensors. For another timm model, "
-            "pass --backbone NAME --weights FILE."
+            f"{file} does not hold the weights of {name} for {side} pixels, as plain tensors. To train with another "
+            "timm model, name it with --backbone."
         ) from error
-    return network, digest
+
+
+def _read_tensors(file: str) -> dict[str, Tensor]:
+    """Return the tensors of a safetensors file or a PyTorch state dict."""
+    import timm
+    from safetensors.torch import load_file
+
+    with Path(file).open("rb") as stream:  # The files in Hugging Face's cache have no suffix.
+        is_safetensors = stream.read(9).endswith(b"{")  # Eight bytes of length, and then JSON.
+    if is_safetensors:
+        tensors = timm.models.clean_state_dict(load_file(file))
+    else:
+        tensors = timm.models.load_state_dict(file, weights_only=True)
+    if not tensors:  # timm would take that as no weights given, and download some.
+        raise ValueError(file)
+    return tensors
+
+
+def _with_blank_head(tensors: dict[str, Tensor], network: Any) -> dict[str, Tensor]:
+    """Return `tensors` with zeros for the head of the timm `network`, in place of any head that they have.
+
+    timm's own way to change a head would also accept a file that lacks other layers, and leave those random.
+    """
+    layers = network.pretrained_cfg["classifier"]
+    heads = tuple(layer.split(".")[0] + "." for layer in ([layers] if isinstance(layers, str) else layers))
+    body = {key: values for key, values in tensors.items() if not key.startswith(heads)}
+    head = {key: torch.zeros(values.shape) for key, values in network.state_dict().items() if key.startswith(heads)}
+    return body | head
 
 
 def _downloaded(name: str, config: Any) -> str:
@@ -207,7 +276,7 @@ def _downloaded(name: str, config: Any) -> str:
     import huggingface_hub as hub
 
     if not (repository := config.hf_hub_id or "").startswith("timm/"):
-        raise InputError(f"timm publishes no weights for {name}. Name a file of them with --weights.")
+        raise InputError(f"timm publishes no weights for {name}. Name a file of them with {_WEIGHTS_OPTIONS}.")
     if isinstance(cached := hub.try_to_load_from_cache(repository, _WEIGHTS_FILE), str):
         return cached
     address = hub.hf_hub_url(repository, _WEIGHTS_FILE)
@@ -221,8 +290,8 @@ def _downloaded(name: str, config: Any) -> str:
     except Exception as error:  # The errors of the hub's HTTP library share no base with its own.
         raise InputError(
             f"Photos need the pretrained network {name}, which could not be downloaded ({type(error).__name__}). Fetch "
-            f"{address} on another machine, and name the local file with --weights {_WEIGHTS_FILE}. Or pass "
-            "--backbone none (in Python, backbone=None) to do without, at a cost in accuracy."
+            f"{address} on another machine, and name the local file with {_WEIGHTS_OPTIONS}. A new model can also do "
+            "without, at a cost in accuracy: --backbone none, or in Python backbone=None."
         ) from error
 
 
