@@ -3,7 +3,7 @@
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 from scipy import sparse
@@ -11,7 +11,7 @@ from scipy import sparse
 from qnbmf.datamodules.arrays import source_of, with_schema
 from qnbmf.datamodules.base import Source
 from qnbmf.datamodules.files import FileDataModule
-from qnbmf.datamodules.table.reading import MAX_WORDS, Request, Table
+from qnbmf.datamodules.table.reading import MAX_WORDS, Form, Request, Table
 from qnbmf.datamodules.wording import listed, missing_note, natural
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.progress import activity
@@ -28,8 +28,7 @@ Decimal: TypeAlias = Literal[".", ","]
 class TableDataModule(FileDataModule):
     """A table in a CSV, TSV, xlsx, Parquet, .h5ad or Matrix Market file, or in a 10x or Parquet folder.
 
-    What is not given is found from the file, and said in `notes`. Once it is read, `annotations` is a data frame of
-    the columns that are no features, with a row for each sample in the file's order.
+    What is not given is found from the file, and said in `notes`. `from_frame` reads a data frame in the same way.
 
     A column is given by its name, or by its number from 1. For a trained model, features are matched by name.
 
@@ -59,6 +58,13 @@ class TableDataModule(FileDataModule):
         layer: The matrix of an .h5ad file: a layer, or "raw". By default, X.
         labelled: Whether to read labels.
         allow_negative: Whether values may be negative. By default, unless the model cannot take them.
+
+    Attributes:
+        annotations: Once it is read, the columns that are no features, with a row for each sample in the file's order.
+        form: What the file turned out to be: "wide", "long", "baskets", "words" or "matrix". A transposed table is
+            "wide", and "matrix" stands for .h5ad, Matrix Market, 10x and numbers with files of names.
+        category_features: For each category column, the indices of the features that stand for its values.
+        sample_of_row: For a long table, the index of each row's sample, or -1 for a row that names none. Else None.
     """
 
     def __init__(
@@ -112,11 +118,26 @@ class TableDataModule(FileDataModule):
         self.max_words, self.layer = max_words, layer
         check_at_least(1, max_words=max_words)
         self.annotations: pd.DataFrame | None = None
+        self.form: Form = "wide"
+        self.category_features: dict[str, list[int]] = {}
+        self.sample_of_row: np.ndarray | None = None
+        self._frame: pd.DataFrame | None = None
+
+    @classmethod
+    def from_frame(cls, frame: "pd.DataFrame", **arguments: Any) -> Self:
+        """Return the datamodule of a data `frame`, whose columns get the roles that they would get in a file.
+
+        `arguments` are those of the class, without `path`. An index other than 0, 1, 2 names the samples.
+        """
+        datamodule = cls("The data frame", **arguments)
+        datamodule._frame = frame
+        return datamodule
 
     def read(self, trained: Schema | None) -> Source:
         with activity(f"Reading {self.path}"):
             table = self._read_table(trained)
         self.notes, self.annotations = table.notes, table.annotations
+        self.form, self.category_features, self.sample_of_row = table.form, table.category_features, table.sample_of_row
         classes = () if table.labels is None else tuple(sorted(map(str, np.unique(table.labels)), key=natural))
         try:
             source = source_of({"samples": (table.data, table.labels)}, trained, table.observed, classes)
@@ -139,6 +160,8 @@ class TableDataModule(FileDataModule):
         given["allow_negative"] = self.allows_negative(self.allow_negative)
         given["labelled"] = self.labelled and (trained is None or trained.classes > 0)
         request = Request(**{field.name: given[field.name] for field in dataclasses.fields(Request)})
+        if self._frame is not None:
+            return formats.read_frame(self._frame, self.path, request)
         return formats.read_table(self.path, request)
 
 

@@ -9,7 +9,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from qnbmf.datamodules import limits
+from qnbmf.datamodules import TableDataModule, limits
 from qnbmf.errors import InputError
 from qnbmf.schema import Schema
 
@@ -31,12 +31,12 @@ class Estimator(BaseEstimator):
     def _validated(self, X: Any, *, reset: bool) -> Any:
         """Return `X` as an array or a CSR matrix, after scikit-learn's checks of its values and its columns.
 
-        A data frame with text, categories or dates is read as the commands read a file.
+        A data frame is read as the commands read its file.
         """
         if reset:
             self.__dict__.pop("model_", None)  # If this fit fails, the earlier model no longer matches the columns.
             self.notes_: list[str] = []
-            self._frame_reading: dict[str, Any] | None = {} if _has_other_than_numbers(X) else None
+            self._frame_reading: dict[str, Any] | None = None
         else:
             check_is_fitted(self)
         checks: dict[str, Any] = {
@@ -44,27 +44,44 @@ class Estimator(BaseEstimator):
             "dtype": (np.float64, np.float32, np.uint8),
             "ensure_all_finite": "allow-nan" if self._takes_missing else True,
         }
-        if self._frame_reading is None:
+        if (read := self._read_training_frame(X) if reset else self._read_new_frame(X)) is None:
             X = validate_data(self, X, reset=reset, **checks)
             if reset:
                 self._features = tuple(getattr(self, "feature_names_in_", ()))
         else:
-            X = check_array(self._read_frame(X, reset=reset), **checks)
+            X = check_array(read, **checks)
         limits.check_shape(X.shape[0], X.shape[1], "X")
         return sparse.csr_array(X) if sparse.issparse(X) else X
 
-    def _read_frame(self, X: Any, *, reset: bool) -> Any:
-        from qnbmf.datamodules.table.frames import read_data_frame  # pandas and pyarrow are slow to import.
-
-        if not hasattr(X, "iloc"):
-            raise InputError(f"{type(self).__name__} was fitted to a data frame with text in it, and needs one alike.")
-        if not reset:
-            trained = Schema((len(self._features),), feature_names=self._features, has_missing=True)
-            return read_data_frame(X, trained, allow_negative=True, **self._frame_reading or {}).data
+    def _read_training_frame(self, X: Any) -> Any:
+        """Return the features of a data frame, or None if `X` is nothing but features or no data frame."""
+        if not _is_table(X):
+            return None
+        table = TableDataModule.from_frame(X, allow_negative=True)
+        source = table.read(None)
+        if table.form == "long":
+            sample, feature, value = (table.reading.get(f"{role}_column") for role in ("id", "feature", "value"))
+            values = f"values={value!r}" if value else "aggfunc='size', fill_value=0"
+            raise InputError(
+                f"X is a long table, with several rows for each {sample!r}, and an estimator takes one row for each "
+                f"sample. Pass X.pivot_table(index={sample!r}, columns={feature!r}, {values}), or X.to_numpy() if each "
+                "row is a sample."
+            )
+        self.notes_ = table.notes
+        if _has_only_numbers(X) and len(source.schema.feature_names) == X.shape[1] and not table.category_features:
+            return None
         validate_data(self, X, skip_check_array=True)
-        table = read_data_frame(X, labelled=False, allow_negative=True)
-        self._frame_reading, self._features, self.notes_ = table.reading, tuple(table.features), table.notes
-        return table.data
+        self._frame_reading, self._features = table.reading, source.schema.feature_names
+        return source.samples.data
+
+    def _read_new_frame(self, X: Any) -> Any:
+        """Return the features of the fit, found by name in a data frame, or None if the fit took `X` as it was."""
+        if self._frame_reading is None:
+            return None
+        if not hasattr(X, "iloc"):
+            raise InputError(f"{type(self).__name__} chose its features from a data frame, and needs one alike.")
+        trained = Schema((len(self._features),), feature_names=self._features, has_missing=True)
+        return TableDataModule.from_frame(X, allow_negative=True, **self._frame_reading).read(trained).samples.data
 
     def _schema(self, X: Any) -> Schema:
         return Schema(X.shape[1:], feature_names=self._features, has_missing=bool(np.isnan(cells(X).min(initial=0))))
@@ -74,8 +91,15 @@ class Estimator(BaseEstimator):
         return int(self.random_state if isinstance(self.random_state, numbers.Integral) else generator.randint(2**31))
 
 
-def _has_other_than_numbers(X: Any) -> bool:
-    return hasattr(X, "iloc") and X.ndim == 2 and any(dtype.kind not in "biuf" for dtype in X.infer_objects().dtypes)
+def _is_table(X: Any) -> bool:
+    """Whether `X` is a data frame whose columns may have roles: it is dense, and has names or more than numbers."""
+    if not hasattr(X, "iloc") or X.ndim != 2 or hasattr(X, "sparse"):
+        return False
+    return any(isinstance(name, str) for name in X.columns) or not _has_only_numbers(X)
+
+
+def _has_only_numbers(frame: Any) -> bool:
+    return all(dtype.kind in "biuf" for dtype in frame.infer_objects().dtypes)
 
 
 def cells(X: Any) -> np.ndarray:

@@ -137,7 +137,8 @@ def read_baskets(grid: Grid, request: Request) -> Table:
         f"Read each line as a basket{', after its ID' if has_ids else ''}: {counted(len(sizes), 'basket')}, "
         f"{counted(len(features), 'item')} and {counted(int(kept.sum()), 'purchase')}."
     )
-    return Table(data, features, {"layout": "baskets"} | ({"id_column": "1"} if has_ids else {}), ids, notes=grid.notes)
+    reading = {"layout": "baskets"} | ({"id_column": "1"} if has_ids else {})
+    return Table(data, features, reading, ids, notes=grid.notes, form="baskets")
 
 
 def _begin_with_ids(grid: Grid, cells: Cells, starts: NDArray[Any], once: NDArray[np.bool_], request: Request) -> bool:

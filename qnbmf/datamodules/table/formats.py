@@ -3,6 +3,8 @@
 import dataclasses
 from pathlib import Path
 
+import pandas as pd
+
 from qnbmf.datamodules.table import matrices
 from qnbmf.datamodules.table.baskets import are_baskets, read_baskets
 from qnbmf.datamodules.table.clean import read_clean
@@ -48,7 +50,16 @@ def read_table(name: str, request: Request) -> Table:
         found = _open(path, name, suffix, dataclasses.replace(request, layout="wide"))
         assert isinstance(found, Frame)
         return matrices.read_matrix(matrices.matrix_of(found, request), request)
-    found = _open(path, name, suffix, request)
+    return _read_layout(_open(path, name, suffix, request), request)
+
+
+def read_frame(data: pd.DataFrame, name: str, request: Request) -> Table:
+    """Read a data frame as its Parquet file would be read."""
+    frame = frame_of(data, name, request.layout)
+    return _read_layout(frame.grid if not frame.parsed and _holds_baskets(frame.grid, request) else frame, request)
+
+
+def _read_layout(found: Frame | Grid, request: Request) -> Table:
     if isinstance(found, Grid):
         return read_baskets(found, request)
     if request.layout == "long" or (request.layout is None and is_long(found, request)):

@@ -117,7 +117,7 @@ def read_long(frame: Frame, request: Request) -> Table:
         f"A pair without a row is {absent}; --absent {'zero' if absent == 'missing' else 'missing'} changes that."
     )
     table = Table(None, features, reading | {"layout": "long", "absent": absent}, np.array(ids, object))
-    table.notes = grid.notes
+    table.notes, table.form, table.sample_of_row = grid.notes, "long", rows
     label = named_column(frame, request.label_column if request.labelled else None, "--label", request)
     group = named_column(frame, request.group, "--group", request)
     table.labels = None if label is None else _of_each_sample(frame, label, rows, "label")

@@ -154,7 +154,7 @@ def read_matrix(matrix: Matrix, request: Request) -> Table:
         notes.append(f"Matched the features of {name} by their order, since they have no names.")
     data, features = _choose_features(data, distinct_names(titles, notes), name, request, notes)
 
-    table = Table(data, features, {"layout": "transposed" if is_turned else "wide"}, notes=notes)
+    table = Table(data, features, {"layout": "transposed" if is_turned else "wide"}, notes=notes, form="matrix")
     _describe(table, pd.DataFrame(index=range(data.shape[0])) if samples is None else samples, name, request)
     if fault := unusable(data, request):
         row, column, complaint = fault

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_WORDS = 5000
+Form: TypeAlias = Literal["wide", "long", "baskets", "words", "matrix"]
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,7 @@ class Table:
         observed: Where the entries that a sparse matrix lacks are missing: those that it has.
         annotations: The columns that are no features, with a row for each sample.
         notes: What was guessed, merged or dropped, and why.
+        form, category_features, sample_of_row: As in `TableDataModule`.
     """
 
     data: Any
@@ -70,3 +72,6 @@ class Table:
     observed: Any = None
     annotations: "pd.DataFrame | None" = None
     notes: list[str] = field(default_factory=list)
+    form: Form = "wide"
+    category_features: dict[str, list[int]] = field(default_factory=dict)
+    sample_of_row: NDArray[Any] | None = None

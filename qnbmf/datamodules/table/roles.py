@@ -20,7 +20,7 @@ _THINGS = (
     "customer|client|user|member|account|patient|student|sample|subject|order|invoice|basket|transaction|item|product|"
     "movie|row|col(umn)?"
 )
-ID_NAME = re.compile(rf"(.* )?(id|uuid|sku)|id .*|({_THINGS}) ?(id|no|nr|number|code|key)|unnamed 0")
+ID_NAME = re.compile(rf"(.* )?(id|uuid|sku)|id .*|({_THINGS}) ?(id|no|nr|number|code|key)|unnamed 0|row ?names?")
 KEY_NAME = re.compile(rf"{_THINGS}|name|index|no|nr|number|key|doc(ument)?|word|term|feature|variable|i|j")
 TIME_NAME = re.compile(r"(.* )?(timestamp|date|datetime)|(created|updated)( at)?")
 _LABEL_NAME = re.compile(r"label|class|target|species|diagnosis")

@@ -32,6 +32,10 @@ def read_wide(frame: Frame, request: Request) -> Table:
         data, names = count_words(frame, roles.text, request)
         reading["text_column"] = frame.names[roles.text]
     table = Table(data, request.known_features or names, reading | frame.reading, notes=frame.grid.notes)
+    table.form = "wide" if roles.text is None else "words"
+    for position, (column, level) in enumerate(features):
+        if level is not None:
+            table.category_features.setdefault(frame.names[column], []).append(position)
     describe_samples(table, frame, roles, range(len(frame.names)), request)
     if frame.titles is None and request.layout is None:
         if len(frame.names) in {3, 4}:
