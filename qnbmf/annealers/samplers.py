@@ -18,6 +18,7 @@ from qnbmf.annealers.leap.composites import intercepting, model_key
 from qnbmf.annealers.leap.jobs import LeapJobs, resolved
 from qnbmf.annealers.service import Order, ServiceAnnealer
 from qnbmf.annealers.service.reads import local_ids, reads_of, sample_arrays
+from qnbmf.annealers.timing import clock
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.qubo import QuboBatch, Solution, derive_seed
 from qnbmf.spending import Buyer, Call, Failure, Setup, fingerprint, retrying
@@ -144,7 +145,10 @@ class DimodAnnealer(ServiceAnnealer):
         calls = {}
 
         def keep(row: int, sampleset: Any, seconds: float) -> None:
-            calls[row] = dataclasses.replace(self._call(batch, row, sampleset, []), anneal_seconds=seconds)
+            call = self._call(batch, row, sampleset, [])
+            calls[row] = dataclasses.replace(
+                call, anneal_seconds=seconds, timing=call.timing | {"wall_seconds": seconds}
+            )
 
         sample, labels = functools.partial(self._sample, batch), list(range(batch.rank))
         solution = sample_rows(batch, sample, labels, keep if self.recorder else None)
@@ -190,15 +194,17 @@ def sample_rows(
 ) -> Solution:
     """Answer each row on this machine, with the best of the sampleset `sample(row)`, whose variables are `labels`.
 
-    `keep` is given each row, its sampleset and the seconds that it took.
+    `keep` is given each row, its sampleset and the seconds that it took by the wall clock.
     """
     codes, calls, total = np.zeros(batch.correlation.shape, np.uint8), 0, 0.0
     for row in range(len(batch)):
         if has_terms(batch, row).any():  # Otherwise any code is optimal, and samplers warn or fail.
-            began, sampleset = time.perf_counter(), sample(row)
-            reported = sampleset.info.get("timing") or {}
-            seconds = reported["sampling_ns"] / 1e9 if "sampling_ns" in reported else time.perf_counter() - began
+            began = clock()
+            sampleset = sample(row)
+            reported = sampleset.info.get("timing") or {}  # This waits for a sampler that answers later.
+            wall = clock() - began
+            seconds = reported["sampling_ns"] / 1e9 if "sampling_ns" in reported else wall
             codes[row], calls, total = best_read(batch, row, columns(sampleset, labels)), calls + 1, total + seconds
             if keep:
-                keep(row, sampleset, seconds)
+                keep(row, sampleset, wall)
     return Solution.of(batch, codes, totals={"calls": calls, "anneal_seconds": total, "access_seconds": 0.0})
