@@ -14,9 +14,9 @@ def transaction(path: Path, what: str, advice: str, *, write: bool) -> Iterator[
     try:
         if write:
             path.parent.mkdir(parents=True, exist_ok=True)
-        # A reader does not ask for "ro", which could not roll back the journal of a writer that was killed.
-        address = f"{path.resolve().as_uri()}?mode={'rwc' if write else 'rw'}"
-        with contextlib.closing(sqlite3.connect(address, timeout=60, uri=True)) as database, database:
+        # A plain path, since SQLite takes no URI that names a host, as that of a Windows share does.
+        file = path.resolve(strict=not write)
+        with contextlib.closing(sqlite3.connect(file, timeout=60)) as database, database:
             database.execute("BEGIN IMMEDIATE" if write else "BEGIN")
             yield database
     except (sqlite3.Error, OSError) as error:

@@ -1,6 +1,7 @@
 import math
 import sqlite3
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,6 +15,7 @@ from qnbmf.spending import (
     Cost,
     Failure,
     Meter,
+    Recorder,
     ServiceError,
     failures,
     fingerprint,
@@ -91,6 +93,22 @@ def test_the_cache_outlives_its_object_and_takes_several_writers():
         list(pool.map(lambda key: AnswerCache("answers").put({key: key[:4]}), keys[1:]))
     assert AnswerCache("answers").get(keys) == [None] + [key[:4] for key in keys[1:]]
     assert sqlite3.connect(AnswerCache("answers").path).execute("PRAGMA user_version").fetchone() == (2,)
+
+
+@pytest.mark.parametrize("folder", ["share", "50% #1 &c", "file:answers"])
+def test_the_cache_and_the_record_open_where_the_uri_of_a_path_names_a_host(monkeypatch, folder):
+    monkeypatch.setattr(Path, "as_uri", lambda path: f"file://server{path}")  # As on a Windows share.
+    AnswerCache(folder).put({b"key": b"answer"})
+    assert AnswerCache(folder).get([b"key"]) == [b"answer"]
+    (recorder := Recorder(Path(folder, "calls.sqlite"))).check()
+    assert not recorder.holds("a call")
+    assert sorted(path.name for path in Path(folder).iterdir()) == ["answers-v2.sqlite", "calls.sqlite"]
+
+
+def test_reading_a_missing_record_creates_no_file():
+    with pytest.raises(QnbmfError, match=r"missing\.sqlite.*Check the path"):
+        Recorder().continue_from(Path("missing.sqlite"), 0)
+    assert not list(Path().iterdir())
 
 
 def test_a_damaged_cache_is_named_and_left_alone(tmp_path):
