@@ -4,7 +4,7 @@ from qnbmf.errors import DryRun
 from qnbmf.spending.buyer import Buyer, Jobs
 from qnbmf.spending.cache import AnswerCache, NoCache, fingerprint
 from qnbmf.spending.calls import Call, Reads, Setup
-from qnbmf.spending.failures import Failure, ServiceError, diagnose_status, refuse_tokens, retrying, scrub
+from qnbmf.spending.failures import Failure, JobLost, ServiceError, diagnose_status, refuse_tokens, retrying, scrub
 from qnbmf.spending.meter import BudgetExceeded, Charge, Cost, Meter, forget_spending
 from qnbmf.spending.recorder import Recorder
 
@@ -17,6 +17,7 @@ __all__ = [
     "Cost",
     "DryRun",
     "Failure",
+    "JobLost",
     "Jobs",
     "Meter",
     "NoCache",

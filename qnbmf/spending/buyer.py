@@ -14,7 +14,7 @@ from typing import Any, TypeAlias, TypeVar
 
 from qnbmf.spending.cache import AnswerCache, fingerprint
 from qnbmf.spending.calls import Call
-from qnbmf.spending.failures import Failure, ServiceError, retrying, scrub
+from qnbmf.spending.failures import Failure, JobLost, ServiceError, retrying, scrub
 from qnbmf.spending.meter import Cost, Meter
 
 T = TypeVar("T")
@@ -77,7 +77,7 @@ class Buyer:
                 job = job or jobs.find(label)
                 return jobs.collect(job) if job else None
             except Exception as error:
-                if self.diagnose(error).lost:
+                if isinstance(error, JobLost) or self.diagnose(error).lost:
                     return None
                 raise
 
@@ -120,7 +120,11 @@ class Buyer:
                 cause = f"{self.meter.service} did not take the job, and it was not sent again. ({failure})"
                 raise ServiceError(scrub(cause, self.tokens))
             with self.meter.call(cost) as charge:
-                answer = send()()
+                try:
+                    answer = send()()
+                except JobLost as lost:
+                    charge.seconds = max(charge.seconds, lost.seconds)
+                    raise
                 charge.seconds = jobs.seconds(answer) or charge.seconds
             return answer
 

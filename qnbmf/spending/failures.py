@@ -19,6 +19,18 @@ class ServiceError(QnbmfError):
     """A service gave no answer."""
 
 
+class JobLost(ServiceError):
+    """A job has ended without an answer, though the SDK saw no failure, or none that it explains.
+
+    Attributes:
+        seconds: The device time that it used, if that is known.
+    """
+
+    def __init__(self, message: str, seconds: float = 0.0) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
 @dataclass(frozen=True)
 class Failure:
     """What an SDK's exception means.

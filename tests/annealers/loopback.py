@@ -18,7 +18,7 @@ from dwave.system import DWaveSampler, LeapHybridSampler
 from dwave.system.testing import MockDWaveSampler
 
 from qnbmf.testing import all_codes
-from tests.server import TOKEN, Handler, Server
+from tests.server import SPOILED, TOKEN, Handler, Server
 
 TIMING_MODEL = {
     "version": "1.0.0",
@@ -92,6 +92,8 @@ class Leap(Server):
     - "offline" or "failed": the job fails.
     - "stuck": it takes until `recover`. "lost": polls fail until then.
     - "unconfirmed": the job runs, but the reply is a 504. "blackout": it runs, and nothing is answered until `recover`.
+    - One of `SPOILED`: the job runs, and its reply is spoiled on the way.
+    - "cancelled": the job is cancelled.
     - A function, which is called once the job has run, in place of a reply.
 
     Attributes:
@@ -99,8 +101,8 @@ class Leap(Server):
         sent: The samples of each job by its ID.
     """
 
-    def __init__(self, size=3, **properties):
-        super().__init__(LeapHandler)
+    def __init__(self, size=3, tls=None, **properties):
+        super().__init__(LeapHandler, tls)
         mock = MockDWaveSampler(topology_type="pegasus", topology_shape=[size])
         known = {name: "" for name in mock.parameters if name != "warnings"}
         limits = {"problem_timing_data": TIMING_MODEL, "problem_run_duration_range": [0, 1e6], "parameters": known}
@@ -129,6 +131,13 @@ class Leap(Server):
         self.samplers[-1].solver.upload_bqm = upload
         return self.samplers[-1]
 
+    def recalibrate(self):
+        """Give the solver another working graph, without its first qubit."""
+        chip = self.solver["properties"]
+        lost = chip["qubits"].pop(0)
+        chip["couplers"] = [pair for pair in chip["couplers"] if lost not in pair]
+        self.solver["identity"] = self.solver["identity"] | {"version": {"graph_id": f"without_{lost}"}}
+
     def recover(self):
         self.pending, self.outage = set(), None
 
@@ -144,10 +153,15 @@ class Leap(Server):
         microseconds = 15_000 + reads * (problem["params"].get("annealing_time", 20) + 180)
         if reads and (reads > limits["num_reads_range"][1] or microseconds > limits["problem_run_duration_range"][1]):
             return {"error_code": 400, "error_msg": "Over the solver's limits"}
+        if problem["solver"] != self.solver["identity"]:
+            return {"error_code": 400, "error_msg": "No such solver"}
         known = {name: problem.get(name) for name in ("type", "solver", "label")}
         self.jobs[job] = known | {"id": job, "submitted_on": "2030-01-01T00:00:00Z"}
         if fault in ("offline", "failed"):
             self.jobs[job] |= {"status": "FAILED", "error_message": f"Solver is {fault} for {TOKEN}"}
+            return self.jobs[job]
+        if fault == "cancelled":
+            self.jobs[job]["status"] = "CANCELLED"
             return self.jobs[job]
         self.solved.append(problem)
         timing = {"qpu_access_time": microseconds, "qpu_anneal_time_per_sample": 20}
@@ -213,6 +227,8 @@ class LeapHandler(Handler):
             leap.outage = {"lost": 429, "blackout": 503}.get(fault, leap.outage)
             if callable(fault):
                 return fault()
+            if fault in SPOILED:
+                return self.spoil(fault)
             if fault == "unconfirmed":
                 return self.reply(504, "")
             return None if fault in ("drop", "blackout") else self.reply(200, replies)

@@ -8,7 +8,8 @@ from dwave.system import EmbeddingComposite, LazyFixedEmbeddingComposite
 from qnbmf.annealers import DimodAnnealer, DWaveAnnealer
 from qnbmf.spending import ServiceError, forget_spending
 from qnbmf.testing import awkward_batch, brute_force
-from tests.annealers.loopback import TOKEN
+from tests.annealers.loopback import Leap
+from tests.server import SPOILED, TOKEN, trusted_tls
 
 SETTINGS = {"reads": 20, "in_flight": 1, "retries": 1}
 ANNEALERS = {
@@ -48,6 +49,51 @@ def test_a_job_that_ran_without_a_reply_is_found_by_its_label(leap, name, fault)
     batch, leap.faults = awkward_batch("plain", rank=4, rows=1), [fault]
     np.testing.assert_allclose(ANNEALERS[name](leap.sampler(), cache=False)(batch).energies, brute_force(batch))
     assert len(leap.solved) == 1
+
+
+@pytest.fixture
+def leap_over_tls(monkeypatch, tmp_path):
+    server = Leap(tls=trusted_tls(monkeypatch, tmp_path))
+    yield server
+    server.close()
+
+
+@pytest.mark.parametrize(
+    ("name", "fault"), [*(("packed", fault) for fault in SPOILED), ("embedding", "corrupt"), ("hybrid", "corrupt")]
+)
+def test_a_job_whose_reply_is_spoiled_over_tls_runs_once_and_is_found_by_its_label(leap_over_tls, name, fault):
+    leap, batch = leap_over_tls, awkward_batch("plain", rank=4, rows=1)
+    leap.faults = [fault] * 12
+    annealer = DimodAnnealer(leap.hybrid_sampler()) if name == "hybrid" else ANNEALERS[name](leap.sampler())
+    solution = annealer(batch)
+    np.testing.assert_allclose(solution.energies, brute_force(batch))
+    assert len(leap.solved) == solution.totals["calls"] == 1
+
+
+@pytest.mark.parametrize("name", ["packed", "embedding"])
+@pytest.mark.parametrize(("fault", "cause"), [("cancelled", "cancelled"), ("failed", "failed")])
+def test_a_job_that_ended_without_an_answer_is_sent_again_only_by_a_rerun(leap, name, fault, cause):
+    batch, leap.faults = awkward_batch("plain", rank=4, rows=1), [fault]
+    with pytest.raises(ServiceError, match=f"{cause}.*rerun"):
+        ANNEALERS[name](leap.sampler())(batch)
+    assert leap.submissions == 1
+    np.testing.assert_allclose(ANNEALERS[name](leap.sampler())(batch).energies, brute_force(batch))
+    assert leap.submissions == 2
+
+
+@pytest.mark.parametrize("name", ["packed", "embedding"])
+def test_a_job_is_fetched_though_the_chip_was_recalibrated_during_the_outage(leap, name):
+    batch, leap.faults = awkward_batch("plain", rank=4, rows=1), ["blackout"]
+    annealer = ANNEALERS[name](qpu := leap.sampler())
+    with pytest.raises(ServiceError):
+        annealer(batch)
+    leap.recover()
+    leap.recalibrate()
+    qpu.client.get_solvers(refresh=True)  # As the client does by itself after some minutes.
+    np.testing.assert_allclose(annealer(batch).energies, brute_force(batch))
+    assert len(leap.solved) == 1
+    with pytest.raises(ServiceError, match="working graph has changed"):
+        annealer(awkward_batch("plain", rank=4, rows=1, seed=1))
 
 
 def test_a_rerun_with_other_batches_finds_each_qubo_in_the_job(leap):

@@ -12,7 +12,7 @@ from qiskit.primitives import StatevectorSampler
 from qiskit_ibm_runtime.fake_provider import FakeYorktownV2
 from qiskit_ibm_runtime.quantum_program.converters import quantum_program_from_2_0
 
-from tests.server import TOKEN, Handler, Server
+from tests.server import SPOILED, TOKEN, Handler, Server
 
 DEVICE = "ibm_loopback"
 INSTANCE = "crn:v1:bluemix:public:quantum-computing:us-east:a/account:instance::"
@@ -29,13 +29,16 @@ class Runtime(Server):
     - "lost": it runs, and polls fail until `recover`.
     - "unconfirmed": it runs, but the reply is a 504. "blackout": so it is, and all else fails until `recover`.
     - "repeated": as "unconfirmed", with a second copy of the job in the queue.
+    - One of `SPOILED`: it runs, and the reply is spoiled on the way.
+    - "too long": it is cancelled at its time limit. "cancelled": it is cancelled in the queue.
+    - "no result", "gone": it completes, but a request for its result is answered with 204, or with 410.
 
     Attributes:
         jobs: By ID, each with the number of its `circuits`, its time `limit`, and the `bits` that it read.
     """
 
-    def __init__(self):
-        super().__init__(RuntimeHandler)
+    def __init__(self, tls=None):
+        super().__init__(RuntimeHandler, tls)
         files = Path(FakeYorktownV2.dirname)
         self.configuration = json.loads((files / FakeYorktownV2.conf_filename).read_text("utf-8"))
         self.configuration["backend_name"] = DEVICE
@@ -82,6 +85,8 @@ class Runtime(Server):
 
     def described(self, job):
         state = {"state": {"status": self.jobs[job]["status"]}, "tags": self.jobs[job]["tags"]}
+        if self.jobs[job].get("fault") == "too long":
+            state["state"] |= {"reason": "RAN TOO LONG", "reason_code": 1305}
         return {"id": job, "backend": DEVICE, "program": {"id": "executor"}} | state
 
 
@@ -106,6 +111,11 @@ class RuntimeHandler(Handler):
                 self.reply(200, {"jobs": list(map(service.described, tagged)), "count": len(tagged)})
             case ["jobs", job] if job in service.jobs:
                 self.reply(200, service.described(job))
+            case ["jobs", job, "results"] if service.jobs[job].get("fault") in ("no result", "too long"):
+                self.send_response(204)
+                self.end_headers()
+            case ["jobs", job, "results"] if service.jobs[job].get("fault") == "gone":
+                self.reply(410, "")
             case ["jobs", job, "results"]:
                 self.reply(200, service.jobs[job]["result"])
             case ["jobs", _, "metrics"] if service.usage is not None:
@@ -130,7 +140,11 @@ class RuntimeHandler(Handler):
         fault = service.faults.pop(0) if service.faults else None
         if isinstance(fault, int):
             return self.reply(fault, f"Refused {TOKEN} and saved-secret")
-        job = service.run(request, {"failed": "Failed", "queued": "Queued"}.get(fault, "Completed"))
+        statuses = {"failed": "Failed", "queued": "Queued", "too long": "Cancelled", "cancelled": "Cancelled"}
+        job = service.run(request, statuses.get(fault, "Completed"))
+        service.jobs[job]["fault"] = fault
+        if fault in SPOILED:
+            return self.spoil(fault)
         if fault == "repeated":
             service.run(request, "Queued")
         service.outage = 502 if fault in ("lost", "blackout") else None

@@ -14,7 +14,7 @@ from qnbmf.quantum import METHODS, Exact, IBMDevice, ibm
 from qnbmf.records import Record
 from qnbmf.spending import BudgetExceeded, DryRun, ServiceError, forget_spending
 from qnbmf.training import silent_trainer
-from tests.server import TOKEN
+from tests.server import SPOILED, TOKEN, trusted_tls
 
 runtime = pytest.importorskip("qiskit_ibm_runtime", "0.52")  # The server speaks the protocol of this version.
 
@@ -24,8 +24,10 @@ METHOD, SAMPLES = METHODS["destructive_interference"], torch.tensor([[1.0, 0], [
 
 
 @pytest.fixture(autouse=True)
-def service(monkeypatch, tmp_path_factory):
-    server, accounts = Runtime(), tmp_path_factory.mktemp("home") / "accounts.json"
+def service(request, monkeypatch, tmp_path_factory):
+    home = tmp_path_factory.mktemp("home")
+    server = Runtime(trusted_tls(monkeypatch, home) if "tls" in request.node.originalname else None)
+    accounts = home / "accounts.json"
     accounts.write_text(
         json.dumps({"mine": {"channel": "ibm_cloud", "token": "saved-secret", "url": server.url}}), "utf-8"
     )
@@ -86,8 +88,33 @@ def test_after_a_504_the_job_is_found_by_its_tag_and_not_sent_again(service, fau
     assert (service.submissions, each(service, "status")) == (1, statuses)
 
 
+@pytest.mark.parametrize("fault", SPOILED)
+def test_a_job_whose_reply_is_spoiled_over_tls_runs_once_and_is_found_by_its_tag(service, fault):
+    service.faults = [fault] * 6
+    measure()
+    assert service.url.startswith("https")
+    assert service.submissions == 1
+
+
+def test_a_job_that_ran_to_its_time_limit_is_charged_for_all_of_it(service):
+    service.faults = ["too long"]
+    with pytest.raises(ServiceError, match="time limit"):
+        measure(budget=8)
+    assert each(service, "limit") == [8] == [IBMDevice(device=DEVICE).meter.spent]
+
+
 @pytest.mark.parametrize(
-    ("fault", "cause"), [(504, "did not take"), (429, "did not take"), (400, "400"), ("failed", "failed at")]
+    ("fault", "cause"),
+    [
+        (504, "did not take"),
+        (429, "did not take"),
+        (400, "400"),
+        ("failed", "failed at.*rerun"),
+        ("cancelled", "cancelled.*rerun"),
+        ("too long", "time limit.*Raise `budget`"),
+        ("no result", "no result.*rerun"),
+        ("gone", "not known.*rerun"),
+    ],
 )
 def test_a_job_that_gave_nothing_is_sent_again_only_by_a_rerun(service, fault, cause):
     service.faults = [fault]

@@ -18,11 +18,11 @@ def diagnose(error: Exception) -> Failure:
     if "SolverOfflineError" in kinds:
         return Failure(_OFFLINE, lost=True)
     if kinds & {"SolverFailureError", "CanceledFutureError"}:
-        return Failure("The job failed at D-Wave, or was cancelled.", lost=True)
-    if status == 404:
-        return Failure("D-Wave does not know the job.", refused=True, lost=True)
+        return Failure("The job failed at D-Wave, or was cancelled. A rerun sends it again.", lost=True)
+    if status in (404, 410):
+        return Failure("D-Wave does not know the job. A rerun sends it again.", refused=True, lost=True)
     if kinds & {"Timeout", "RequestTimeout", "PollingTimeout", "TimeoutError"}:
         return Failure("The call to D-Wave timed out. It was not sent again, since it may still run.")
-    if kinds & {"ConnectionError", "ChunkedEncodingError", "InvalidAPIResponseError"}:
+    if kinds & {"ConnectionError", "ChunkedEncodingError", "ContentDecodingError", "InvalidAPIResponseError"}:
         return Failure("The connection to D-Wave was dropped, or could not be made.", transient=True)
     return diagnose_status("D-Wave", status) or Failure("The sampler failed.")

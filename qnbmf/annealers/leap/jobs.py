@@ -5,9 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from qnbmf.annealers.leap.client import retrieve, stop_resending
+from qnbmf.annealers.leap.failures import diagnose
 from qnbmf.annealers.leap.timing import reported_seconds
 from qnbmf.errors import require
-from qnbmf.spending import Jobs, ServiceError
+from qnbmf.spending import JobLost, Jobs, ServiceError
 
 
 @dataclass(frozen=True)
@@ -25,12 +27,13 @@ class LeapJobs(Jobs):
 
     def submit(self, bqm: Any, parameters: Mapping[str, Any], label: str) -> tuple[str, Callable[[], Any]]:
         """Send `bqm`. Return the job's ID once Leap has named it, and a function that waits for the answer."""
+        stop_resending(self.sampler.client)
         # Through its class, since `intercepting` may stand in for this sampler's own method meanwhile.
         sampleset = type(self.sampler).sample(self.sampler, bqm, **{**parameters, "label": self._titled(label)})
         _wait_until(lambda: sampleset.done() or _id_of(sampleset), self.timeout)
         if (job := _id_of(sampleset)) is None:
-            sampleset.resolve()  # The SDK's errors surface only here.
-        return job or sampleset.info["problem_id"], lambda: resolved(sampleset, self.timeout)
+            self._answer(sampleset)  # The SDK's errors surface only here.
+        return job or sampleset.info["problem_id"], lambda: self._answer(sampleset)
 
     def find(self, label: str) -> str | None:
         with require("dwave.cloud.api", "dwave").Problems.from_config(self.sampler.client.config) as problems:
@@ -38,10 +41,26 @@ class LeapJobs(Jobs):
         return next((problem.id for problem in listed if problem.label == self._titled(label)), None)
 
     def collect(self, job: str) -> Any:
-        return resolved(self.sampler.client.retrieve_answer(job).sampleset, self.timeout)
+        return self._answer(retrieve(self.sampler.solver, job))
 
     def seconds(self, answer: Any) -> float:
         return reported_seconds(answer, 0)[0]
+
+    def _answer(self, sampleset: Any) -> Any:
+        try:
+            return resolved(sampleset, self.timeout)
+        except Exception as error:
+            if diagnose(error).lost and self._is_recalibrated():
+                raise JobLost(
+                    "D-Wave did not run the job. The solver's working graph has changed since "
+                    "this program connected. Run it again with a new sampler, which reads the new graph."
+                ) from None
+            raise
+
+    def _is_recalibrated(self) -> bool:
+        ours = self.sampler.solver
+        online = self.sampler.client.get_solvers(refresh=True, name=ours.name)
+        return any(solver.identity != ours.identity for solver in online)
 
     def _titled(self, label: str) -> str:
         return f"{self.title} {label}" if self.title else label

@@ -100,8 +100,8 @@ class IBMDevice(SamplingBackend):
         return call.arrays["shots"]
 
     def _buy(self, key: bytes, cache: AnswerCache, circuit: Any, values: NDArray[np.float64]) -> Call:
-        jobs, left = runtime.IBMJobs(self.device), self.budget / self.meter.processes - self.meter.spent
-        submit = functools.partial(jobs.submit, self.pub(circuit, values), self.shots, left)
+        jobs = runtime.IBMJobs(self.device, self.meter.budget / self.meter.processes - self.meter.spent)
+        submit = functools.partial(jobs.submit, self.pub(circuit, values), self.shots)
         buyer = Buyer(self.meter, cache, runtime.diagnose, runtime.RETRIES, runtime.tokens())
         try:
             with activity(f"Waiting for {self.device}"):

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qnbmf.errors import require
-from qnbmf.spending import Call, Failure, Jobs, diagnose_status, retrying
+from qnbmf.spending import Call, Failure, JobLost, Jobs, diagnose_status, retrying
 from qnbmf.spending.calls import plain
 
 RETRIES = 3
@@ -35,13 +35,20 @@ def connection(device: str) -> Any:
 
 
 def _stop_resending(session: Any) -> None:
-    """After a 5xx the SDK sends a submission again, and so buys it again. It has no public setting for that."""
-    from urllib3.util import Retry  # Unlike the SDK's subclass, this repeats no POST that may have arrived.
+    """Keep the SDK from sending a submission again, and so buying it again. It has no public setting for that.
+
+    Its subclass of `Retry` repeats a POST after a 5xx. Any `Retry` does so after an "other" error, such as one of TLS.
+    """
+    from urllib3.util import Retry
 
     for adapter in session.adapters.values():
         theirs = adapter.max_retries
         adapter.max_retries = Retry(
-            theirs.total, theirs.connect, backoff_factor=theirs.backoff_factor, status_forcelist=theirs.status_forcelist
+            theirs.total,
+            theirs.connect,
+            other=0,
+            backoff_factor=theirs.backoff_factor,
+            status_forcelist=theirs.status_forcelist,
         )
 
 
@@ -56,8 +63,10 @@ def diagnose(error: Exception) -> Failure:
     kinds = {kind.__name__ for kind in type(error).__mro__}
     # The SDK wraps the error that has the status. It gives −1 where the line failed, or its own retries ran out.
     status = getattr(error, "status_code", None) or getattr(error.__context__, "status_code", None)
-    if status == 404 or kinds & {"RuntimeJobFailureError", "RuntimeInvalidStateError", "RuntimeJobNotFound"}:
-        return Failure("The job failed at IBM, was cancelled, or is not known there.", lost=True)
+    if status in (404, 410) or kinds & {"RuntimeJobFailureError", "RuntimeInvalidStateError", "RuntimeJobNotFound"}:
+        return Failure(
+            "The job failed at IBM, was cancelled, or is not known there. A rerun sends it again.", lost=True
+        )
     if "IBMNotAuthorizedError" in kinds:
         return Failure("IBM refused the account's token.", refused=True)
     if status == -1 or isinstance(error, OSError):
@@ -67,16 +76,26 @@ def diagnose(error: Exception) -> Failure:
 
 @dataclass(frozen=True)
 class IBMJobs(Jobs):
-    """The jobs on one device. An answer is a `Call` whose array "shots" is that of the job's `BitArray`."""
+    """The jobs on one device. An answer is a `Call` whose array "shots" is that of the job's `BitArray`.
+
+    Attributes:
+        device: Its name.
+        seconds_left: What remains of the budget. IBM itself ends a job that takes longer.
+    """
 
     device: str
+    seconds_left: float
 
-    def submit(self, pub: Any, shots: int, seconds: float, label: str) -> tuple[str, Callable[[], Call]]:
-        """Send a job that IBM itself ends after `seconds`. Return its ID, and a function that waits for the answer."""
-        options = {"max_execution_time": math.ceil(min(seconds, _LONGEST_JOB)), "environment": {"job_tags": [label]}}
+    @property
+    def _limit(self) -> int:
+        return math.ceil(min(self.seconds_left, _LONGEST_JOB))
+
+    def submit(self, pub: Any, shots: int, label: str) -> tuple[str, Callable[[], Call]]:
+        """Send a job. Return its ID, and a function that waits for the answer."""
+        options = {"max_execution_time": self._limit, "environment": {"job_tags": [label]}}
         sampler = require("qiskit_ibm_runtime", "qiskit").SamplerV2(connection(self.device), options=options)
         job = sampler.run([pub], shots=shots)
-        return job.job_id(), functools.partial(_wait, job)
+        return job.job_id(), functools.partial(self._wait, job)
 
     def find(self, label: str) -> str | None:
         listed = connection(self.device).service.jobs(job_tags=[label], descending=False)
@@ -86,24 +105,31 @@ class IBMJobs(Jobs):
         return jobs[0].job_id() if jobs else None
 
     def collect(self, job: str) -> Call:
-        return _wait(connection(self.device).service.job(job))
+        return self._wait(connection(self.device).service.job(job))
 
     def seconds(self, answer: Call) -> float:
         return answer.access_seconds
 
-
-def _wait(job: Any) -> Call:
-    try:
-        shots = job.result()[0].data.meas.array
-    except KeyboardInterrupt:
-        retrying(functools.partial(_cancel_if_queued, job), diagnose, 0, tokens())
-        raise
-    usage, timing = 0.0, {}
-    with contextlib.suppress(
-        _errors().IBMRuntimeError
-    ):  # Without these the shots are still good, and the estimate stands.
-        usage, timing = job.usage() or 0.0, plain(job.metrics())  # The usage reads 0 until IBM has worked it out.
-    return Call(shots.shape[1], len(shots), {"shots": shots}, job.job_id(), timing=timing, access_seconds=usage)
+    def _wait(self, job: Any) -> Call:
+        try:
+            result = job.result()
+        except KeyboardInterrupt:
+            retrying(functools.partial(_cancel_if_queued, job), diagnose, 0, tokens())
+            raise
+        except _errors().RuntimeJobMaxTimeoutError:
+            raise JobLost(
+                "IBM ended the job at its time limit, which was what remained of the budget, and bills that time. "
+                "Raise `budget` or take fewer `shots` before a rerun, which sends the job again.",
+                self._limit,
+            ) from None
+        if not result:
+            raise JobLost("The job has ended, and IBM has no result for it. A rerun sends it again.")
+        shots, usage, timing = result[0].data.meas.array, 0.0, {}
+        # Without these the shots are still good, and the estimate stands.
+        with contextlib.suppress(_errors().IBMRuntimeError):
+            usage = job.usage() or 0.0  # It reads 0 until IBM has worked it out.
+            timing = plain(job.metrics())
+        return Call(shots.shape[1], len(shots), {"shots": shots}, job.job_id(), timing=timing, access_seconds=usage)
 
 
 def _cancel_if_queued(job: Any) -> None:
