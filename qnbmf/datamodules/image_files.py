@@ -16,7 +16,8 @@ import torch
 from numpy.typing import NDArray
 
 from qnbmf.datamodules import limits, pixels
-from qnbmf.datamodules.pixels import Header, Planes, Resize
+from qnbmf.datamodules.pixels import Header
+from qnbmf.datamodules.resizing import Planes, Resize, Size
 from qnbmf.progress import tracked
 
 _THUMBNAIL_SIDE = 64  # Up to this size a pixel is the mean of many, and so has more than a JPEG's 8 bits.
@@ -42,7 +43,7 @@ class ImageFiles:
         self,
         paths: Sequence[Path],
         headers: Sequence[Header],
-        size: tuple[int, int] | None,
+        size: Size | None,
         resize: Resize,
         colour: bool | None,
         pixel_range: tuple[float, float] | None,

@@ -58,8 +58,24 @@ def ids_of(files: list[Path], notes: list[str]) -> list[str]:
     return ids
 
 
-def splits_of(ids: list[str], trained: Schema | None, notes: list[str]) -> tuple[list[str], Folders]:
-    """Return each image's split, "train", "val" or "test", and its folders without those that name the split."""
+def splits_and_classes(
+    ids: list[str], groups: NDArray[Any] | None, trained: Schema | None, notes: list[str]
+) -> tuple[list[str], list[str] | None]:
+    """Return each image's split, "train", "val" or "test", and the name of its class if folders name classes."""
+    own_splits, folders = _own_splits(ids, trained, notes)
+    splits = own_splits or ["train"] * len(ids)
+    if groups is not None:
+        _check_groups_are_whole(ids, groups, splits)
+    if not any(folders) or (trained and not trained.class_names):
+        return splits, None
+    folders = _from_the_class_on(ids, folders, notes)
+    if not own_splits and not trained:
+        _check_subfolders_differ(folders, groups)
+    return splits, _matched_classes([parts[0] for parts in folders], splits, trained, notes)
+
+
+def _own_splits(ids: list[str], trained: Schema | None, notes: list[str]) -> tuple[list[str] | None, Folders]:
+    """Return each image's split if folders name splits, and its folders without those."""
     folders = [PurePosixPath(name).parts[:-1] for name in ids]
     for depth in range(max(map(len, folders))):
         level = [parts[depth] if len(parts) > depth else "" for parts in folders]
@@ -80,7 +96,7 @@ def splits_of(ids: list[str], trained: Schema | None, notes: list[str]) -> tuple
                 f"{outside[0]} lies outside train, val and test. Move it into one. If {listed(sorted(named))} names "
                 "a class, rename it."
             )
-    return ["train"] * len(ids), folders
+    return None, folders
 
 
 def _named_splits(names: Collection[str]) -> dict[str, str]:
@@ -101,12 +117,8 @@ def _without_repeat(parts: tuple[str, ...]) -> tuple[str, ...]:
     return parts[2:] if parts[1:2] == parts[:1] and len(parts) > 2 else parts[1:]
 
 
-def classes_of(
-    ids: list[str], splits: list[str], folders: Folders, trained: Schema | None, notes: list[str]
-) -> list[str] | None:
-    """Return the name of each image's class, if folders name classes."""
-    if not any(folders) or (trained and not trained.class_names):
-        return None
+def _from_the_class_on(ids: list[str], folders: Folders, notes: list[str]) -> Folders:
+    """Return `folders` without the outer ones that hold all the images, so that each begins with a class."""
     while all(len(parts) > 1 for parts in folders) and len({parts[0] for parts in folders}) == 1:
         notes.append(f"Looked for classes inside {listed(folders[0][:1])}, which holds all the images.")
         folders = [parts[1:] for parts in folders]
@@ -115,8 +127,11 @@ def classes_of(
             f"There is a folder for each class, and {counted(len(loose), 'image')} in none: {listed(loose)}. "
             "Move each into its class's folder, or away."
         )
-    # train/Cat and test/cat are one class; train/A and train/a are two.
-    found = [parts[0] for parts in folders]
+    return folders
+
+
+def _matched_classes(found: list[str], splits: list[str], trained: Schema | None, notes: list[str]) -> list[str]:
+    """Return the classes as training spells them. train/Cat and test/cat are one; train/A and train/a are two."""
     in_training = {name for name, split in zip(found, splits, strict=True) if split == "train"}
     known = set(trained.class_names) if trained else in_training
     spelt = {_folded(name): name for name in sorted(known)}
@@ -131,20 +146,53 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def groups_of(ids: list[str], splits: list[str], expression: str) -> NDArray[Any]:
+def _check_subfolders_differ(folders: Folders, groups: NDArray[Any] | None) -> None:
+    """Refuse classes that hold the same subfolders, or some of them: splits under other names look like that."""
+    members: dict[str, Folders] = {}
+    for parts in folders:
+        members.setdefault(parts[0], []).append(parts)
+    inner = [_subfolders(own) for own in members.values()]
+    most = max(inner, key=len)
+    if len(inner) < 2 or len(most) < 2 or not all(names and names.keys() <= most.keys() for names in inner):
+        return
+    if groups is not None and all(any(group in name for name in most.values()) for group in set(groups)):
+        return  # As in happy/person1 and sad/person1.
+    raise InputError(
+        f"The folders {listed(sorted(members))} hold the same subfolders, {listed(sorted(most.values()))}, so it is "
+        "not clear which name the classes. Rename the folders of splits to train, val and test. If the outer ones "
+        "are the classes and there are no splits, move them into one folder called train."
+    )
+
+
+def _subfolders(folders: Folders) -> dict[str, str]:
+    """Return the names, under their folded form, of the first level inside one class that has several, or the last."""
+    names: dict[str, str] = {}
+    for depth in range(1, max(map(len, folders))):
+        names = {_folded(parts[depth]): parts[depth] for parts in folders if len(parts) > depth}
+        if len(names) > 1:
+            break
+    return names
+
+
+def groups_of(ids: list[str], expression: str) -> NDArray[Any]:
     """Return what the regular `expression` finds in each ID."""
     try:
         pattern = re.compile(expression)
     except re.error as error:
         raise InputError(f"The group {expression!r} is not a regular expression: {error}.") from error
-    groups, homes = [], dict[str, str]()
-    for name, split in zip(ids, splits, strict=True):
+    groups = []
+    for name in ids:
         if not (match := pattern.search(name)):
             raise InputError(f"The group {expression!r} finds nothing in {name}.")
-        groups.append(group := match[min(1, pattern.groups)] or "")
+        groups.append(match[min(1, pattern.groups)] or "")
+    return np.array(groups)
+
+
+def _check_groups_are_whole(ids: list[str], groups: NDArray[Any], splits: list[str]) -> None:
+    homes: dict[str, str] = {}
+    for name, group, split in zip(ids, groups, splits, strict=True):
         if homes.setdefault(group, split) != split:
             raise InputError(f'The group "{group}" lies in two splits. Move {name} to the rest of it.')
-    return np.array(groups)
 
 
 def _raise(error: OSError) -> None:

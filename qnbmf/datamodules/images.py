@@ -12,14 +12,14 @@ from qnbmf.datamodules.duplicates import without_leaks
 from qnbmf.datamodules.files import FileDataModule
 from qnbmf.datamodules.image_files import ImageFiles
 from qnbmf.datamodules.matching import class_numbers
-from qnbmf.datamodules.pixels import Header, Resize
+from qnbmf.datamodules.pixels import Header
+from qnbmf.datamodules.resizing import Resize, Size, default_size
 from qnbmf.datamodules.samples import Samples, Source
 from qnbmf.datamodules.wording import counted, listed
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.progress import tracked
 from qnbmf.schema import Schema
 
-_SIDE = 64  # Larger images are shrunk to this longer side, unless a size is given.
 _SURVEYED = 200  # The headers that tell the typical size.
 _FAINT = 1 / 256  # Floats that all stay below this would be left with few levels.
 _RESIZED = {"stretch": "Resized", "crop": "Resized and cropped", "pad": "Resized and padded"}
@@ -41,7 +41,8 @@ class ImageFolderDataModule(FileDataModule):
         labelled: Whether folders name classes and splits. If not, all images form one set without labels.
         resize: How an image of another aspect ratio comes to the size: "stretch" it, "crop" its centre, or "pad" it
             with black.
-        pixel_range: Black and white for images of floats or 32-bit integers. By default, found from all of them.
+        pixel_range: Black and white for images of floats, or of signed or 32-bit integers. By default, they are
+            found from all such images.
         cache_mb: As many resized images as fit into these megabytes are decoded once and kept. The others are decoded
             for each batch.
     """
@@ -81,10 +82,9 @@ class ImageFolderDataModule(FileDataModule):
         ids = image_layout.ids_of(files, self.notes)
         splits, classes = ["train"] * len(ids), None
         try:
+            groups = None if self.group is None else image_layout.groups_of(ids, self.group)
             if self.labelled:
-                splits, folders = image_layout.splits_of(ids, trained, self.notes)
-                classes = image_layout.classes_of(ids, splits, folders, trained, self.notes)
-            groups = None if self.group is None else image_layout.groups_of(ids, splits, self.group)
+                splits, classes = image_layout.splits_and_classes(ids, groups, trained, self.notes)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
         data = self._open([root / file for file in files], ids, trained)
@@ -140,15 +140,12 @@ class ImageFolderDataModule(FileDataModule):
                 "Saved as PNG, they keep all 16."
             )
 
-    def _size(self, headers: list[Header], trained: Schema | None) -> tuple[int, int] | None:
+    def _size(self, headers: list[Header], trained: Schema | None) -> Size | None:
         if trained:
             return trained.shape[1], trained.shape[2]
         if self.image_size is None:
-            if self.transform is not None:
-                return None
-            median = np.median([header.size for header in headers], axis=0)
-            sides = (median * min(1, _SIDE / median.max())).round().clip(min=1)
-        elif len(sides := np.ravel(self.image_size)) not in {1, 2} or sides.min() < 1:
+            return default_size([header.size for header in headers]) if self.transform is None else None
+        if len(sides := np.ravel(self.image_size)) not in {1, 2} or sides.min() < 1:
             raise InputError(f"The image size must be one or two numbers above 0, not {self.image_size}.")
         limits.check(int(sides.max()), limits.IMAGE_SIDE, "The image size", "pixels a side", "Choose a smaller one.")
         return int(sides[0]), int(sides[-1])
@@ -161,7 +158,7 @@ class ImageFolderDataModule(FileDataModule):
 
     def _pixel_range(self, paths: list[Path], ids: list[str], headers: list[Header]) -> tuple[float, float] | None:
         """Return one range for all images of floats or wide integers, or None if each kind keeps its usual one."""
-        indices = [index for index, header in enumerate(headers) if header.is_unbounded]
+        indices = [index for index, header in enumerate(headers) if header.type not in pixels.WHITE]
         if not indices:
             return None if self.pixel_range is None else (self.pixel_range[0], self.pixel_range[1])
         names = np.array(ids)[indices]
@@ -173,7 +170,7 @@ class ImageFolderDataModule(FileDataModule):
             if clipped := names[(ranges[:, 0] < black) | (ranges[:, 1] > white)].tolist():
                 self.notes.append(f"Clipped pixels outside {black:g} to {white:g} in {listed(clipped)}.")
             return black, white
-        usual = np.array([1 if headers[index].mode == "F" else pixels.WHITE for index in indices])
+        usual = np.array([pixels.usual_white(headers[index].type) for index in indices])
         black, white = min(0.0, float(ranges.min())), float(ranges.max())
         if black == 0 and (ranges[:, 1] <= usual).all() and not 0 < white < _FAINT:
             return (black, float(usual[0])) if (usual == usual[0]).all() else None

@@ -1,33 +1,37 @@
-"""One image file as an array."""
+"""One image file as an array. Pillow decodes it, unless it is a TIFF or PNG of more bits than Pillow keeps."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cached_property, partial
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import IO, Any
 
+import imagecodecs
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageMode
+from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from qnbmf.datamodules import limits
+from qnbmf.datamodules.resizing import Planes, Resize, Size, padded, resized
 from qnbmf.errors import InputError
-
-Resize: TypeAlias = Literal["stretch", "crop", "pad"]
-Planes: TypeAlias = NDArray[np.float32]  # Shape (channels, height, width), from 0 to 1.
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF")  # Not EPS, which Pillow runs as a program.
 SUFFIXES = frozenset(
     f".{name}"
     for name in ["png", "jpg", "jpeg", "jfif", "tif", "tiff", "bmp", "gif", "webp", "pbm", "pgm", "ppm", "avif"]
 )
-WHITE = 65535
+# By `dtype.type`, which is the same in either byte order. No value means white in floats and other integers.
+WHITE: dict[type, int] = {np.bool_: 1, np.uint8: 255, np.uint16: 65535}
+_TIFF_COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _DRAFT_SIDE = 256  # A large JPEG decodes at a fraction of its size, but no smaller than this.
-_STRIP_PIXELS = 2**21  # Turned into floats at a time.
-_QUARTER_TURNS = {5, 6, 7, 8}  # The EXIF orientations that swap height and width.
+# To stand an image of each EXIF orientation upright, swap height and width or not, and then reverse these axes.
+_QUARTER_TURNS = {5, 6, 7, 8}
+_FLIPS = {2: (2,), 3: (1, 2), 4: (1,), 6: (2,), 7: (1, 2), 8: (1,)}
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,74 +40,166 @@ class Header:
 
     Attributes:
         size: The height and width, as it is shown.
-        mode: Pillow's mode.
-        is_jpeg: Whether it is a JPEG.
+        type: The NumPy type of its values.
+        may_have_colour: Whether it can hold colour. It may still be all grey.
         has_more_frames: Whether it is a stack or an animation.
+        is_jpeg: Whether it is a JPEG.
         loses_bits: Whether it has 16-bit colour of which only the upper 8 bits can be read.
     """
 
-    size: tuple[int, int]
-    mode: str
-    is_jpeg: bool
+    size: Size
+    type: type
+    may_have_colour: bool
     has_more_frames: bool
-    loses_bits: bool
+    is_jpeg: bool = False
+    loses_bits: bool = False
 
-    @property
-    def may_have_colour(self) -> bool:
-        """Whether the file can hold colour. It may still be all grey."""
-        return Image.getmodebase(self.mode) != "L"
 
-    @property
-    def is_unbounded(self) -> bool:
-        """Whether its pixels are floats or wide integers, for which no value means white."""
-        return self.mode in {"I", "F"}
+@dataclass(frozen=True)
+class _Decoded:
+    """An image as its file stores it.
+
+    Attributes:
+        rows: Returns those from a top to a bottom, shape (channels, rows, width). Of two or four channels, the last is
+            the opacity.
+    """
+
+    rows: Callable[[int, int], NDArray[Any]]
+    size: Size
+    orientation: int
+    white_is_zero: bool = False
+
+
+class _PillowFile:
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file = file
+        self._image: Any = Image.open(file, "r", _FORMATS)
+
+    @cached_property
+    def header(self) -> Header:
+        image = self._image
+        is_turned = image.format != "TIFF" and self._orientation() in _QUARTER_TURNS  # Pillow turns a TIFF itself.
+        is_jpeg = image.format in {"JPEG", "MPO"}  # A phone's further frames are previews and gain maps.
+        return Header(
+            size=image.size if is_turned else image.size[::-1],
+            type=np.dtype(ImageMode.getmode(image.mode).typestr).type,
+            may_have_colour=Image.getmodebase(image.mode) != "L",
+            has_more_frames=not is_jpeg and getattr(image, "is_animated", False),
+            is_jpeg=is_jpeg,
+            loses_bits=self._has_deep_colour() and image.format != "PNG",
+        )
+
+    def decode(self, least_side: int | None = None) -> _Decoded:
+        image = self._image
+        if image.format == "PNG" and self._has_deep_colour():
+            self._file.seek(0)
+            values = np.moveaxis(imagecodecs.png_decode(self._file.read()), 2, 0)
+            return _Decoded(lambda top, bottom: values[:, top:bottom], image.size[::-1], self._orientation())
+        if least_side:
+            image.draft(None, (least_side, least_side))
+        image.load()  # It turns a TIFF upright, and finds a PNG's last tags.
+        return _Decoded(self._rows, image.size[::-1], self._orientation())
+
+    def _rows(self, top: int, bottom: int) -> NDArray[Any]:
+        strip = self._image.crop((0, top, self._image.width, bottom))
+        if strip.mode.startswith(("I", "F")):
+            return np.asarray(strip)[None]
+        mode = "L" if Image.getmodebase(strip.mode) == "L" else "RGB"
+        bands = strip.convert(mode + "A" if strip.has_transparency_data else mode).split()
+        return np.stack([np.asarray(band) for band in bands])
+
+    def _orientation(self) -> int:
+        # A PNG's own method would decode the pixels in search of more tags.
+        return Image.Image.getexif(self._image).get(ExifTags.Base.Orientation, 1)
+
+    def _has_deep_colour(self) -> bool:
+        """Whether a file that is not yet loaded has more than 8 bits a channel, where Pillow keeps only 8."""
+        image = self._image
+        if image.mode not in {"RGB", "RGBA", "CMYK"}:
+            return False
+        if image.format == "TIFF":
+            return max(image.tag_v2[ExifTags.Base.BitsPerSample]) > 8
+        if image.format == "PPM":
+            return image.tile[0].codec_name != "raw" and image.tile[0].args[-1] > 255
+        return image.format == "PNG" and image.tile[0].args.endswith(";16B")
+
+
+class _DeepTiffFile:
+    """A grey or RGB TIFF of more than 8 bits, or of signed values."""
+
+    def __init__(self, tiff: TiffFile) -> None:
+        self._page: Any = tiff.pages.first
+        self._size = self._page.imagelength, self._page.imagewidth
+        self._orientation = int(self._page.tags.valueof("Orientation", 1))
+        self.header = Header(
+            size=self._size[::-1] if self._orientation in _QUARTER_TURNS else self._size,
+            type=np.dtype(self._page.dtype).type,
+            may_have_colour=self._page.samplesperpixel > 2,
+            has_more_frames=tiff.pages.is_multipage or self._page.imagedepth > 1,
+        )
+
+    def decode(self, least_side: int | None = None) -> _Decoded:
+        # The axes are (planes, depth, height, width, channels), with the colours in either the first or the last.
+        values = np.moveaxis(self._page.asarray(squeeze=False, maxworkers=1)[:, 0], 3, 1).reshape(-1, *self._size)
+        white_is_zero = self._page.photometric == PHOTOMETRIC.MINISWHITE
+        return _Decoded(lambda top, bottom: values[:, top:bottom], self._size, self._orientation, white_is_zero)
+
+
+def _reader(file: IO[bytes]) -> _PillowFile | _DeepTiffFile:
+    is_tiff = file.read(2) in {b"II", b"MM"}
+    file.seek(0)
+    return _tiff_reader(file) if is_tiff else _PillowFile(file)
+
+
+def _tiff_reader(file: IO[bytes]) -> _PillowFile | _DeepTiffFile:
+    tiff = TiffFile(file)
+    page: Any = tiff.pages.first
+    colours = _TIFF_COLOURS.get(page.photometric)
+    has_opacity = page.extrasamples == (EXTRASAMPLE.UNASSALPHA,) and page.dtype.type in WHITE
+    is_plain = colours == page.samplesperpixel - has_opacity
+    if is_plain and page.dtype.kind in "iuf" and page.dtype != np.uint8:
+        return _DeepTiffFile(tiff)
+    # Pillow also knows palettes, CMYK and premultiplied colour. Of several grey bands, it might read only the first.
+    if is_plain or (colours != 1 and page.dtype.type in WHITE):
+        with contextlib.suppress(Image.UnidentifiedImageError):
+            return _PillowFile(file)
+    raise ValueError(f"it has {page.samplesperpixel} channels of {page.dtype}, and is no plain grey or colour image")
 
 
 @contextlib.contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def _opened(path: Path) -> Iterator[_PillowFile | _DeepTiffFile]:
     try:
         # Given a path, Pillow maps a rotated TIFF into memory with its sides swapped.
-        with (
-            warnings.catch_warnings(action="ignore"),
-            path.open("rb") as file,
-            Image.open(file, "r", _FORMATS) as image,
-        ):
-            limits.check(image.width * image.height, limits.IMAGE_PIXELS, path, "pixels", "Save it smaller.")
+        with warnings.catch_warnings(action="ignore"), path.open("rb") as file:
+            image = _reader(file)
+            limits.check(math.prod(image.header.size), limits.IMAGE_PIXELS, path, "pixels", "Save it smaller.")
             yield image
-    except InputError:
+    except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
         raise InputError(f"{path} is past the limit of {limits.IMAGE_PIXELS:,} pixels. {error}") from error
     except Image.UnidentifiedImageError as error:
         raise InputError(f"{path} cannot be read as an image. Replace it, or move it away.") from error
-    except (OSError, ValueError, SyntaxError, EOFError, RuntimeError, TypeError) as error:
+    except Exception as error:  # What a decoder raises depends on where the file is damaged.
         raise InputError(f"{path} cannot be read as an image ({error}). Replace it, or move it away.") from error
 
 
 def read_header(path: Path) -> Header:
     """Return the header of an image file."""
     with _opened(path) as image:
-        # Pillow turns a TIFF's size itself.
-        turned = image.format != "TIFF" and _orientation(image) in _QUARTER_TURNS
-        is_jpeg = image.format in {"JPEG", "MPO"}  # A phone's further frames are previews and gain maps.
-        return Header(
-            size=image.size if turned else image.size[::-1],
-            mode=image.mode,
-            is_jpeg=is_jpeg,
-            loses_bits=_has_deep_colour(image) and image.format != "PNG",
-            has_more_frames=not is_jpeg and getattr(image, "is_animated", False),
-        )
+        return image.header
 
 
 def value_range(path: Path) -> tuple[float, float]:
-    """Return the lowest and the highest value in an image of one channel."""
+    """Return the lowest and the highest value in an image file."""
     with _opened(path) as image:
-        values = np.asarray(image)
+        decoded = image.decode()
+        values = decoded.rows(0, decoded.size[0])
     return float(values.min()), float(values.max())
 
 
 def read_pixels(
-    path: Path, size: tuple[int, int] | None, resize: Resize = "stretch", pixel_range: tuple[float, float] | None = None
+    path: Path, size: Size | None, resize: Resize = "stretch", pixel_range: tuple[float, float] | None = None
 ) -> Planes:
     """Return an image upright and at `size`, or else at its own size, with one channel if it is grey.
 
@@ -111,19 +207,14 @@ def read_pixels(
     and white for floats and wide integers.
     """
     with _opened(path) as image:
-        if size:
-            image.draft(None, (max(_DRAFT_SIDE, *size),) * 2)
-        if image.format == "PNG" and _has_deep_colour(image):
-            rows_of = _deep_png_rows(path)
-        else:
-            image.load()  # It turns a TIFF upright, and finds a PNG's last tags.
-            rows_of = lambda top, bottom: _planes(image, top, bottom, pixel_range)  # noqa: E731
-        orientation, own = _orientation(image), (image.height, image.width)
-        stored_size = own if size is None else size[::-1] if orientation in _QUARTER_TURNS else size
-        planes = _resized(rows_of, own, stored_size, resize)
-    planes = _upright(_opaque(planes).clip(0, 1), orientation)
-    planes = planes[:1] if (planes == planes[0]).all() else planes
-    return planes if size is None else _padded(planes, size)
+        decoded = image.decode(size and max(_DRAFT_SIDE, *size))
+        is_turned = decoded.orientation in _QUARTER_TURNS
+        stored_size = decoded.size if size is None else size[::-1] if is_turned else size
+        planes = resized(partial(_planes, decoded, pixel_range), decoded.size, stored_size, resize)
+    planes = _opaque(planes).clip(0, 1)
+    planes = np.flip(planes.swapaxes(1, 2) if is_turned else planes, _FLIPS.get(decoded.orientation, ()))
+    planes = np.ascontiguousarray(planes[:1] if (planes == planes[0]).all() else planes)
+    return planes if size is None else padded(planes, size)
 
 
 def grey(planes: Planes) -> Planes:
@@ -131,72 +222,24 @@ def grey(planes: Planes) -> Planes:
     return planes if len(planes) == 1 else np.tensordot(_LUMA, planes, 1).clip(0, 1)[None]
 
 
-def _orientation(image: Image.Image) -> int:
-    # A PNG's own method would decode the pixels in search of more tags.
-    return Image.Image.getexif(image).get(ExifTags.Base.Orientation, 1)
+def usual_white(kind: type) -> int:
+    """Return the white of floats, or of wide integers, unless a set's values show another."""
+    return 1 if issubclass(kind, np.floating) else WHITE[np.uint16]
 
 
-def _has_deep_colour(image: Any) -> bool:
-    """Whether a file that is not yet loaded has more than 8 bits a channel, where Pillow keeps only 8."""
-    if image.mode not in {"RGB", "RGBA", "CMYK"}:
-        return False
-    if image.format == "TIFF":
-        return max(image.tag_v2[ExifTags.Base.BitsPerSample]) > 8
-    if image.format == "PPM":
-        return image.tile[0].codec_name != "raw" and image.tile[0].args[-1] > 255
-    return image.format == "PNG" and image.tile[0].args.endswith(";16B")
-
-
-def _deep_png_rows(path: Path) -> Callable[[int, int], Planes]:
-    from torchvision.io import decode_png  # It takes a second to import.
-
-    values = decode_png(torch.from_numpy(np.fromfile(path, np.uint8))).numpy()
-    return lambda top, bottom: np.divide(values[:, top:bottom], WHITE, dtype=np.float32, order="C")
-
-
-def _planes(image: Any, top: int, bottom: int, pixel_range: tuple[float, float] | None) -> Planes:
-    """Return the rows from `top` to `bottom`. Of two or four channels, the last is the opacity."""
-    strip = image.crop((0, top, image.width, bottom))
-    if not strip.mode.startswith(("I", "F")):
-        mode = "L" if Image.getmodebase(strip.mode) == "L" else "RGB"
-        bands = strip.convert(mode + "A" if strip.has_transparency_data else mode).split()
-        return np.divide(np.stack([np.asarray(band) for band in bands]), 255, dtype=np.float32)
-    black, white = (0.0, 1.0 if strip.mode == "F" else float(WHITE))
-    if pixel_range and strip.mode in {"I", "F"}:
-        black, white = pixel_range
-    plane = ((np.asarray(strip, np.float64) - black) / (white - black)).clip(0, 1).astype(np.float32)
-    # Pillow itself inverts only up to 8 bits.
-    white_is_zero = image.format == "TIFF" and image.tag_v2.get(ExifTags.Base.PhotometricInterpretation) == 0
-    return (1 - plane if white_is_zero else plane)[None]
-
-
-def _resized(
-    rows_of: Callable[[int, int], Planes], own: tuple[int, int], size: tuple[int, int], resize: Resize
-) -> Planes:
-    """Return an image of size `own` at `size`, or within it for "pad", with its colours multiplied by its opacity.
-
-    It narrows a strip of rows at a time and then shortens the whole, so a huge image is never held as floats.
-    """
-    height, width = own
-    scales = size[0] / height, size[1] / width
-    top = left = 0.0
-    if resize == "pad":
-        size = max(1, round(height * min(scales))), max(1, round(width * min(scales)))
-    elif resize == "crop":
-        top, left = (max(0, side - wanted / max(scales)) / 2 for side, wanted in zip(own, size, strict=True))
-    strips, step = [], max(1, _STRIP_PIXELS // max(width, size[1]))
-    for start in range(0, height, step):
-        strip = rows_of(start, min(start + step, height))
-        if len(strip) in {2, 4}:
-            strip[:-1] *= strip[-1]
-        strips.append(_resample(strip, (strip.shape[1], size[1]), (left, 0, width - left, strip.shape[1])))
-    return _resample(np.concatenate(strips, axis=1), size, (0, top, size[1], height - top))
-
-
-def _resample(planes: Planes, size: tuple[int, int], box: tuple[float, float, float, float]) -> Planes:
-    return np.stack(
-        [np.asarray(Image.fromarray(plane).resize(size[::-1], Image.Resampling.BILINEAR, box)) for plane in planes]
-    )
+def _planes(decoded: _Decoded, pixel_range: tuple[float, float] | None, top: int, bottom: int) -> Planes:
+    """Return the rows from `top` to `bottom`, with their colours multiplied by any opacity."""
+    values = decoded.rows(top, bottom)
+    if values.dtype.type in WHITE:
+        planes = np.divide(values, WHITE[values.dtype.type], dtype=np.float32, order="C")
+    else:
+        black, white = pixel_range or (0, usual_white(values.dtype.type))
+        planes = ((values.astype(np.float64) - black) / (white - black)).clip(0, 1).astype(np.float32, order="C")
+    if decoded.white_is_zero:
+        planes[0] = 1 - planes[0]
+    if len(planes) in {2, 4}:  # A colour that cannot be seen must not bleed into its neighbours.
+        planes[:-1] *= planes[-1]
+    return planes
 
 
 def _opaque(planes: Planes) -> Planes:
@@ -205,18 +248,3 @@ def _opaque(planes: Planes) -> Planes:
         return planes
     colours, opacity = planes[:-1], planes[-1]
     return colours if (colours == opacity).all() else colours + (1 - opacity)
-
-
-def _upright(planes: Planes, orientation: int) -> Planes:
-    if orientation == 1:
-        return planes
-    images = [Image.fromarray(plane) for plane in planes]
-    for image in images:
-        image.getexif()[ExifTags.Base.Orientation] = orientation
-    return np.stack([np.asarray(ImageOps.exif_transpose(image)) for image in images])
-
-
-def _padded(planes: Planes, size: tuple[int, int]) -> Planes:
-    """Centre `planes` on black."""
-    gaps = [wanted - side for wanted, side in zip(size, planes.shape[1:], strict=True)]
-    return np.pad(planes, [(0, 0), *((gap // 2, gap - gap // 2) for gap in gaps)]) if any(gaps) else planes

@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 from torch.nn import functional
 
+from qnbmf.datamodules.pixels import WHITE
+from qnbmf.datamodules.resizing import default_size
 from qnbmf.errors import InputError
 from qnbmf.preprocessing.backbones import as_rgb
 from qnbmf.schema import CHANNELS
-
-_SIDE = 64
-_WHITE = {np.dtype(np.uint8): 255, np.dtype(np.uint16): 65535, np.dtype(np.bool_): 1}
 
 
 def holds_images(X: Any) -> bool:
@@ -42,9 +41,7 @@ def common_size(images: Sequence[Any]) -> tuple[int, int] | None:
     """Return None if all `images` have one shape. Otherwise, their median size, shrunk to at most 64 pixels a side."""
     if getattr(images, "ndim", 1) > 1 or len({np.shape(image) for image in images}) == 1:
         return None
-    median = np.median([planes.shape[1:] for planes in _each(images)], axis=0)
-    height, width = (median * min(1, _SIDE / median.max())).round().clip(min=1)
-    return int(height), int(width)
+    return default_size([planes.shape[1:] for planes in _each(images)])
 
 
 def _each(images: Sequence[Any]) -> Iterator[NDArray[Any]]:
@@ -72,7 +69,8 @@ def _planes(image: Any, index: int) -> NDArray[Any]:
 
 def pixel_range(images: Sequence[Any]) -> tuple[float, float]:
     """Return black and white for those `images` whose type does not tell: 0 to 1, 0 to 255, or else their own range."""
-    ends = np.array([(own.min(), own.max()) for own in _each(images) if own.dtype not in _WHITE] or [(0, 1)], float)
+    unbounded = (planes for planes in _each(images) if planes.dtype.type not in WHITE)
+    ends = np.array([(planes.min(), planes.max()) for planes in unbounded] or [(0, 1)], float)
     low, high = ends[np.isfinite(ends)].min(initial=0), ends[np.isfinite(ends)].max(initial=0)
     for white in (1, 255):
         if -0.1 * white <= low and white / 128 < high <= 1.1 * white:
@@ -84,7 +82,7 @@ def stacked(images: Sequence[Any], size: tuple[int, int], black: float, white: f
     """Return `images` as 8-bit RGB, stretched to `size`, shape (images, 3, height, width). Transparency is white."""
     stack = np.empty((len(images), 3, *size), np.uint8)
     for index, planes in enumerate(_each(images)):
-        low, high = (0, _WHITE[planes.dtype]) if planes.dtype in _WHITE else (black, white)
+        low, high = (0, WHITE[planes.dtype.type]) if planes.dtype.type in WHITE else (black, white)
         pixels = torch.from_numpy(planes.astype(np.float32)).sub_(low).div_(high - low)
         if not -1 <= pixels.min() <= pixels.max() <= 2:
             raise InputError(

@@ -6,15 +6,18 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
 
 from qnbmf import progress
-from qnbmf.datamodules import ImageFolderDataModule, limits, pixels
+from qnbmf.datamodules import ImageFolderDataModule, limits, pixels, resizing
 from qnbmf.errors import InputError
+from qnbmf.estimators.images import pixel_range, stacked
 from qnbmf.models import NBMF
+from qnbmf.schema import Schema
 from qnbmf.training import silent_trainer
 from tests.datamodules.pictures import GREY, opened, pixels_of, save, save_distinct
 
@@ -181,14 +184,14 @@ def test_resizing_in_strips_agrees_with_pillow_in_every_orientation(resize, orie
         method = {"stretch": Image.Image.resize, "crop": ImageOps.fit, "pad": ImageOps.pad}[resize]
         expected = np.asarray(method(ImageOps.exif_transpose(image), size[::-1], Image.Resampling.BILINEAR)) / 255
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(pixels, "_STRIP_PIXELS", strip)
+        patch.setattr(resizing, "_STRIP_PIXELS", strip)
         found = pixels_of("a.png", image_size=size, resize=resize)[0]
     np.testing.assert_allclose(found.transpose(1, 2, 0), expected, atol=0.006)
 
 
 def test_a_large_transparent_image_is_never_held_as_floats(monkeypatch):
     save("a.png", Image.new("RGBA", (1500, 1500), (255, 0, 0, 51)))
-    monkeypatch.setattr("qnbmf.datamodules.pixels._STRIP_PIXELS", 2**15)
+    monkeypatch.setattr("qnbmf.datamodules.resizing._STRIP_PIXELS", 2**15)
     tracemalloc.start()
     found = pixels_of("a.png")
     peak = tracemalloc.get_traced_memory()[1]
@@ -231,6 +234,100 @@ def test_splits_that_leave_a_doubt_are_refused(folders, message):
     save_distinct(*(f"{folder}/0.png" for folder in folders))
     with pytest.raises(InputError, match=message):
         opened()
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        "entrenamiento/olmo entrenamiento/roble prueba/olmo prueba/roble",
+        "zip/学習/猫 zip/学習/犬 zip/検証/猫 zip/検証/犬 zip/評価/猫 zip/評価/犬",
+        "apprentissage/Chat apprentissage/chien apprentissage/oie essai/chat",
+        "lernen/lernen/a lernen/lernen/b prüfen/prüfen/a prüfen/prüfen/b",
+        "treino/a/p1 treino/b/p2 prova/a/p3 prova/b/p4",
+        "olmo/entrenamiento olmo/prueba roble/entrenamiento roble/prueba",
+    ],
+)
+def test_splits_in_another_language_never_become_classes(folders):
+    save_distinct(*(f"{folder}/{index}.png" for index, folder in enumerate(folders.split())))
+    for group in None, r"(\d)\.png":
+        with pytest.raises(InputError, match="hold the same subfolders"):
+            opened(group=group)
+
+
+@pytest.mark.parametrize(
+    ("folders", "settings"),
+    [
+        ("a/images b/images", {}),
+        ("a/indoor a/kittens b/indoor b/puppies", {}),
+        ("a/day a/night b", {}),
+        ("train/a/day train/a/night train/b/day train/b/night", {}),
+        ("a/p1 a/p2 b/p1 b/p2", {"group": r"p(\d)"}),
+    ],
+)
+def test_classes_may_have_subfolders_where_they_leave_no_doubt(folders, settings):
+    save_distinct(*(f"{folder}/{index}.png" for folder in folders.split() for index in range(2)))
+    images = opened(test_size=0.5, **settings)
+    assert images.class_names == ("a", "b")
+    assert len(images.splits["test"]) == len(folders.split())
+
+
+def test_a_trained_model_settles_which_folders_are_classes():
+    save_distinct("a/day/0.png", "a/night/0.png", "b/day/0.png", "b/night/0.png")
+    source = ImageFolderDataModule("set").read(Schema((1, 6, 9), ("a", "b"), unit_pixels=True))
+    assert source.samples.labels.tolist() == [0, 0, 1, 1]
+
+
+@given(
+    dtype=st.sampled_from(["i1", "u2", "i2", "u4", "i4", "i8", "f2", "f4", "f8"]),
+    byteorder=st.sampled_from("<>"),
+    compression=st.sampled_from([None, "lzw", "zlib", "zstd"]),
+    layout=st.sampled_from(["minisblack", "miniswhite", "contig", "separate"]),
+    orientation=st.integers(1, 8),
+    options=st.sampled_from([{}, {"bigtiff": True}, {"tile": (16, 16)}, {"rowsperstrip": 2}]),
+)
+def test_a_tiff_of_any_type_and_layout_gives_its_values(dtype, byteorder, compression, layout, orientation, options):
+    black, white = {"u2": (0, 65535), "u4": (0, 2**32 - 1)}.get(dtype, (-100, 120))
+    is_grey = layout.startswith("minis")
+    values = np.random.default_rng(0).integers(black, white, (1 if is_grey else 3, 6, 9))
+    values[0, 0, :2] = black, white
+    stored = values.transpose(1, 2, 0) if layout == "contig" else values.squeeze()
+    colours = {"photometric": layout} if is_grey else {"photometric": "rgb", "planarconfig": layout}
+    settings = {"byteorder": byteorder, "compression": compression, "extratags": [(274, "H", 1, orientation)]}
+    tifffile.imwrite("a.tif", stored.astype(dtype), **colours, **settings, **options)
+    expected = [Image.fromarray(plane) for plane in ((values - black) / (white - black)).astype("f4")]
+    for plane in expected:
+        plane.getexif()[0x0112] = orientation
+    expected = np.stack([ImageOps.exif_transpose(plane) for plane in expected])
+    np.testing.assert_allclose(pixels_of("a.tif")[0], 1 - expected if layout == "miniswhite" else expected, atol=1e-5)
+
+
+def test_a_deep_tiff_is_transparent_or_a_stack_as_any_other():
+    frames = np.full((2, 3, 3, 4), (65535, 0, 0, 13107), np.uint16)
+    frames[1] = 0
+    tifffile.imwrite("a.tif", frames, photometric="rgb")
+    np.testing.assert_allclose(pixels_of("a.tif")[0, :, 0, 0], [1, 0.8, 0.8], atol=1e-4)
+    assert opened("a.tif").notes == ['Read only the first frame of 1 file: "a.tif".']
+
+
+@pytest.mark.parametrize("dtype", ["uint8", "uint16", "float32"])
+@pytest.mark.parametrize("layout", ["contig", "separate"])
+def test_a_tiff_of_many_bands_is_refused_with_the_cause(dtype, layout):
+    tifffile.imwrite("a.tif", np.ones((5, 5, 5), dtype), photometric="minisblack", planarconfig=layout)
+    with pytest.raises(InputError, match=f"it has 5 channels of {dtype}"):
+        opened("a.tif")
+
+
+@pytest.mark.parametrize("kept", [2, 6, 40, -20])
+def test_a_cut_tiff_is_named(kept):
+    tifffile.imwrite("a.tif", GREY.astype("f8"))
+    Path("a.tif").write_bytes(Path("a.tif").read_bytes()[:kept])
+    with pytest.raises(InputError, match=r"a\.tif cannot be read"):
+        opened("a.tif")
+
+
+def test_big_endian_images_in_memory_have_the_white_of_their_type():
+    images = [(GREY // 2 * np.uint16(257)).astype(">u2")]
+    np.testing.assert_array_equal(stacked(images, GREY.shape, *pixel_range(images))[0, 0], GREY // 2)
 
 
 def test_white_is_zero_at_sixteen_bits_as_at_eight():
