@@ -1,8 +1,10 @@
 """Files and results that appear whole or not at all, and never at the cost of a file of the user's."""
 
+import errno
 import hashlib
 import json
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -76,7 +78,7 @@ def test_a_folder_holds_the_last_result_and_every_file_that_the_user_wrote(turns
         assert contents(folder) == ours | theirs
 
 
-@pytest.mark.parametrize("moves", range(6))
+@pytest.mark.parametrize("moves", range(7))
 def test_an_interruption_or_a_kill_between_any_two_moves_mixes_nothing(monkeypatch, moves):
     publish(EARLIER)
     replace, calls = Path.replace, iter(range(99))
@@ -95,6 +97,42 @@ def test_an_interruption_or_a_kill_between_any_two_moves_mixes_nothing(monkeypat
     assert len({left[name] for name in EARLIER if name in left}) <= 1
     publish({"model.ckpt": "next"}, Path("killed"))
     assert contents(Path("killed")) == {"model.ckpt": "next"}
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP"])
+@pytest.mark.parametrize("moves", range(-1, 7))
+def test_a_signal_during_the_work_or_after_any_move_leaves_the_folder_as_it_was(monkeypatch, name, moves):
+    publish(EARLIER)
+    before = {path: path.is_file() and path.read_bytes() for path in OUT.rglob("*")}
+    replace, calls, number = Path.replace, iter(range(-1, 99)), getattr(signal, name)
+
+    def signal_if_due():
+        if next(calls) >= moves:  # And again at each move that puts a file back.
+            assert signal.getsignal(number) is not signal.SIG_DFL
+            signal.raise_signal(number)
+
+    monkeypatch.setattr(Path, "replace", lambda path, target: (replace(path, target), signal_if_due()))
+    handler = signal.signal(number, signal.SIG_DFL)
+    with pytest.raises(SystemExit) as stop:
+        publish({"model.ckpt": "new", "tables/codes.csv": "new"}, meanwhile=signal_if_due)
+    assert signal.signal(number, handler) is signal.SIG_DFL
+    assert stop.value.code == 128 + number
+    assert {path: path.is_file() and path.read_bytes() for path in OUT.rglob("*")} == before
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks_takes_one_writer_at_a_time(monkeypatch, code):
+    def refuse(*_):
+        raise OSError(code, "No locks available")
+
+    def intrude():
+        with pytest.raises(InputError, match="Another command"):
+            publish(EARLIER)
+
+    monkeypatch.setattr("fcntl.flock", refuse)
+    publish(EARLIER)
+    publish(NEW, meanwhile=intrude)
+    assert contents() == NEW
 
 
 def test_a_failure_leaves_no_new_folder():
@@ -123,6 +161,8 @@ def test_the_input_is_never_replaced_or_removed(source):
     publish(EARLIER)
     with pytest.raises(InputError, match="would replace its input"):
         publish({"other.csv": "new"}, inputs=[source])
+    with pytest.raises(InputError, match="would replace its input"):
+        publish({"other.csv": "new"}, inputs=[{"rank": 3, "texts": ["x" * 5000, "\0", "~x"], "files": [Path(source)]}])
     publish(NEW, inputs=["."])  # A folder of images may hold the result.
 
 

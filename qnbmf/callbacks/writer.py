@@ -10,6 +10,7 @@ from lightning.pytorch.utilities.exceptions import SIGTERMException
 
 from qnbmf import distributed
 from qnbmf.callbacks import masks
+from qnbmf.datamodules.files import FileDataModule
 from qnbmf.models.base import Outputs
 from qnbmf.output import ResultFolder
 from qnbmf.report.spreadsheet import write_csv
@@ -55,7 +56,8 @@ class PredictionWriter(Callback):
 
     def _begin(self, trainer: Any) -> None:
         """The first process writes to the result. The others keep their rows until the end."""
-        inputs = [path for path in (getattr(trainer.datamodule, "path", None), trainer.ckpt_path) if path]
+        data = trainer.datamodule
+        inputs = [trainer.ckpt_path, data.config() if isinstance(data, FileDataModule) else getattr(data, "path", None)]
         self._result = ResultFolder(self._folder, "predictions", self.overwrite, inputs)
         self._result.check()
         staging: Any = self._result.writing() if trainer.is_global_zero else tempfile.TemporaryDirectory()

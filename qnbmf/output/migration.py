@@ -1,4 +1,7 @@
-"""Version 0.1 kept no manifest. Its files are told by their names together with how they begin."""
+"""Version 0.1 kept no manifest. Its files are told by their names together with how they begin.
+
+A folder of predictions has nothing to tell its version by, and so counts as the user's.
+"""
 
 import base64
 import os
@@ -7,15 +10,16 @@ from pathlib import Path
 
 from qnbmf.output.manifest import Kind, Manifest
 
-_PREDICTIONS = {"codes.csv": rb"id,part_0[,\r]", "predictions.csv": rb"id,(prediction,probability_|cluster\r\n)"}
-_MODEL = _PREDICTIONS | {
+_MODEL = {
+    "codes.csv": rb"id,part_0[,\r]",
+    "predictions.csv": rb"id,(prediction,probability_|cluster\r\n)",
     "report.html": rb".* qnbmf report</title>",
     "parts.csv": rb"part,(.*\r\npart_0,|[^\n]{4000})",
     "filled.csv": rb"id,feature,value\r\n",
     "held_out.csv": rb"id,label,prediction\r\n",
     "scores.csv": rb"model,balanced_accuracy,margin,",
     "model.ckpt": rb"PK",
-    "config.yaml": rb"# Written by qnbmf ",
+    "config.yaml": rb"# Written by qnbmf 0\.1\.",
 }
 _COMPARISON = {
     "report.html": rb".* qnbmf comparison</title>",
@@ -35,7 +39,7 @@ _RUN = {
 
 def inferred_manifest(folder: Path, kind: Kind) -> Manifest:
     """Return the manifest that `folder` would have. Where nothing in it is ours, that is an empty one of `kind`."""
-    if (paths := _matching(folder, _MODEL)) and {"report.html", "config.yaml"} & {path.name for path in paths}:
+    if folder / "config.yaml" in (paths := _matching(folder, _MODEL)):
         kind, page = "model", _page(folder, paths)  # The page lists the tables that were written with it.
         paths = [path for path in paths if not page or path.suffix != ".csv" or f"<code>{path.name}<".encode() in page]
     elif (folder / ".comparison.json").is_file():
@@ -43,8 +47,6 @@ def inferred_manifest(folder: Path, kind: Kind) -> Manifest:
         paths += [path for path in folder.glob("figures/*.png") if _as_on_the_page(path) in page]
     elif _matching(folder, {"result.json": _RUN["result.json"]}):
         kind, paths = "run", _matching(folder, _RUN)
-    elif (paths := _matching(folder, _PREDICTIONS)) and (kind == "predictions" or paths[0].name == "codes.csv"):
-        kind = "predictions"
     else:
         paths = []
     return Manifest.of(kind, folder, paths)

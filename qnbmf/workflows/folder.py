@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 from qnbmf.output import ResultFolder
 
@@ -36,9 +37,9 @@ _WRITTEN = {
 }
 
 
-def check_folder(folder: Path, overwrite: bool, source: Path, command: str) -> None:
-    """Refuse, before any work, a `folder` that cannot take what `command` makes of `source`."""
-    ResultFolder(folder, "model", overwrite, [source]).check(_WRITTEN[command])
+def check_folder(folder: Path, overwrite: bool, inputs: Any, command: str) -> None:
+    """Refuse, before any work, a `folder` that cannot take the result of `command`. `inputs` are its options."""
+    ResultFolder(folder, "model", overwrite, [inputs]).check(_WRITTEN[command])
 
 
 def staged(folder: Path, overwrite: bool) -> AbstractContextManager[Path]:

@@ -4,6 +4,7 @@ import shutil
 import zipfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from qnbmf.callbacks import PredictionWriter
@@ -60,16 +61,42 @@ def test_a_file_that_the_user_saved_over_an_old_results_is_kept():
         qnbmf(f"{FACTORIZE} factorized --overwrite")
 
 
+def test_an_old_results_files_are_archived_when_they_are_replaced_since_an_edit_cannot_be_told():
+    with Path("factorized/codes.csv").open("a") as file:
+        file.write("checked by hand\n")
+    before = snapshot("factorized")
+    for _ in range(2):
+        qnbmf(f"{FACTORIZE} factorized --overwrite")
+    (path,) = Path("factorized").glob("*.zip")
+    with zipfile.ZipFile(path) as archive:
+        assert {name: archive.read(name) for name in archive.namelist()} == before
+
+
+@pytest.mark.parametrize("line", ["predict shop.csv --ckpt_path classified --out", FACTORIZE])
+def test_an_edit_is_kept_in_a_result_that_was_copied_without_its_list(line):
+    qnbmf(f"{line} new")
+    shutil.copytree("new", "copy", ignore=shutil.ignore_patterns(".*"))
+    with Path("copy/codes.csv").open("a") as file:
+        file.write("checked by hand\n")
+    before = snapshot("copy")
+    with pytest.raises(SystemExit, match="has no list"):
+        qnbmf(f"{line} copy --overwrite")
+    assert snapshot("copy") == before
+
+
 def test_new_predictions_leave_none_of_another_models():
-    Path("predicted/.codes.csv.0.partial").touch()
-    qnbmf("predict shop.csv --ckpt_path factorized --out predicted --overwrite")
-    assert snapshot("predicted").keys() == {"codes.csv", ".qnbmf-files.json"}
+    qnbmf("predict shop.csv --ckpt_path classified --out new")
+    qnbmf("predict shop.csv --ckpt_path factorized --out new --overwrite")
+    assert snapshot("new").keys() == {"codes.csv", ".qnbmf-files.json"}
 
 
 @pytest.mark.parametrize(
     ("line", "complaint"),
     [
-        ("predict predicted/codes.csv --ckpt_path of_codes --out predicted", "its input"),
+        ("predict new/codes.csv --ckpt_path of_codes --out new", "its input"),
+        ("predict bare.csv --ckpt_path of_bare --data.row_names new/codes.csv --out new", "its input"),
+        ("factorize shop.csv --row-names factorized/codes.csv --out factorized", "its input"),
+        ("classify shop.csv --weights classified/model.ckpt --out classified", "its input"),
         ("predict shop.csv --ckpt_path factorized --out factorized", "its input"),
         ("predict shop.csv --ckpt_path factorized --out classified", "holds a model"),
         ("factorize classified/codes.csv --out classified", "its input"),
@@ -77,8 +104,13 @@ def test_new_predictions_leave_none_of_another_models():
     ],
 )
 def test_overwrite_loses_neither_the_input_nor_another_kind_of_result(line, complaint):
+    if "new" in line:
+        qnbmf("predict shop.csv --ckpt_path classified --out new")
+    if "of_bare" in line:  # As many rows as codes.csv has lines.
+        np.savetxt("bare.csv", np.random.default_rng(0).random((len(read(Path("new/codes.csv"))), 3)), delimiter=",")
+        qnbmf("factorize bare.csv --rank 1 --epochs 1 --out of_bare")
     if "of_codes" in line:
-        qnbmf("factorize predicted/codes.csv --rank 1 --epochs 1 --out of_codes")
+        qnbmf("factorize new/codes.csv --rank 1 --epochs 1 --out of_codes")
     before = snapshot(out := line.split()[-1])
     with pytest.raises(SystemExit, match=complaint):
         qnbmf(f"{line} --overwrite")
@@ -100,10 +132,10 @@ def test_of_two_predictions_at_once_one_is_whole_and_one_is_refused(monkeypatch)
 
 
 def test_what_a_killed_command_left_is_cleared_by_the_next():
-    for name in (".partial-x8_k2mqa", ".partial-notes"):
+    for name in (".qnbmf.partial", ".partial-my_notes"):
         shutil.copytree("predicted", Path("factorized", name))
     qnbmf(f"{FACTORIZE} factorized --overwrite")
-    assert [path.name for path in Path("factorized").glob(".partial*")] == [".partial-notes"]
+    assert [path.name for path in Path("factorized").glob("*partial*")] == [".partial-my_notes"]
 
 
 def test_a_comparison_keeps_the_users_files_and_its_earlier_runs():
