@@ -37,7 +37,7 @@ def run(command: str, arguments: list[str]) -> None:
     source = Path(options.path).expanduser()
     name = source.resolve().name
     out = Path(options.out or Path("runs") / f"{Path(name).stem}-{command}").expanduser()
-    check_folder(out, options.overwrite, source, command)
+    check_folder(out, options.overwrite, vars(options), command)
 
     from qnbmf.qubo import MAX_RANK
     from qnbmf.workflows import photos
