@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 
@@ -33,7 +34,8 @@ for devices in (2, 1):  # A process that has run a backward pass cannot fork ano
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_two_processes_cluster_as_one_does_and_train_a_classifier():
-    result = subprocess.run([sys.executable, "-c", SCRIPT], capture_output=True, text=True, timeout=300)
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # A process cannot fork once CUDA has started in it.
+    result = subprocess.run([sys.executable, "-c", SCRIPT], env=no_gpu, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     metrics = [json.loads(line) for line in result.stdout.splitlines() if line.startswith("{")]
     for index, name in enumerate(["restarts", "empty"]):

@@ -1,6 +1,7 @@
 """ClasswiseNBMF, PatchNBMF and the recipes that choose between them."""
 
 import itertools
+import os
 import subprocess
 import sys
 from functools import partial
@@ -237,7 +238,8 @@ for devices, strategy in [(1, "auto"), (2, "ddp_fork")]:  # In this order, the f
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it forks")
 def test_two_processes_give_what_one_does():
-    result = subprocess.run([sys.executable, "-c", JOB], capture_output=True, text=True, timeout=300)
+    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # A process cannot fork once CUDA has started in it.
+    result = subprocess.run([sys.executable, "-c", JOB], env=no_gpu, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     samples = torch.tensor(load_digits().images[:20])
     for number in range(3):
