@@ -1,3 +1,4 @@
+import importlib
 import re
 import sys
 from pathlib import Path
@@ -63,6 +64,7 @@ class Paid(Annealer):
 def helpers(tmp_path, monkeypatch):
     (tmp_path / "compare_helpers.py").write_text(HELPERS)
     monkeypatch.syspath_prepend(tmp_path)
+    importlib.import_module("compare_helpers")  # A parse that an earlier test left in the cache would not import it.
     yield
     sys.modules.pop("compare_helpers", None)
 
