@@ -124,7 +124,7 @@ class SamplingBackend(Backend):
             run = functools.partial(self.run, seed=batch_seed(seed, samples))
             fractions = _through_network(method, samples, references, run)
         else:
-            chunks = samples.split(max(1, _ANGLES // (4 * references.numel())))
+            chunks = samples.split(chunk_size(samples.shape[1], len(references)))
             fractions = torch.cat([self._read(method, chunk, references, batch_seed(seed, chunk)) for chunk in chunks])
         check_kept(method, fractions, self.shots)
         return fractions
@@ -149,6 +149,11 @@ class SamplingBackend(Backend):
 def circuit_of(method: Method, features: int, references: int, pairs: int = 1) -> Any:
     """Return `method.circuit`, built once. It must not be changed."""
     return method.circuit(features, references, pairs)
+
+
+def chunk_size(features: int, references: int) -> int:
+    """Return how many samples are read at a time, where no gradients are wanted."""
+    return max(1, _ANGLES // (4 * features * references))
 
 
 def circuit_key(circuit: Any) -> bytes:

@@ -201,6 +201,29 @@ def test_the_estimate_counts_the_circuits_of_a_gradient(service):
     assert (estimate.problems, estimate.calls, estimate.seconds) == (28, 2, pytest.approx(model.meter.spent))
 
 
+@pytest.mark.parametrize("gradients", [False, True])
+@pytest.mark.parametrize("name", METHODS)
+def test_the_estimate_counts_every_job_of_a_batch_that_is_read_in_chunks(service, monkeypatch, name, gradients):
+    monkeypatch.setattr("qnbmf.quantum.sampling._ANGLES", 32)  # Two samples at a time.
+    device, method = IBMDevice(device=DEVICE, shots=64, budget=100), METHODS[name]
+    found = device.probabilities(method, SAMPLES.clone().requires_grad_(gradients), SAMPLES[:2])
+    if gradients:
+        found.sum().backward()
+    estimate = device.cost(method, 2, references=2, samples=3, gradients=gradients)
+    assert (estimate.calls, estimate.problems) == (service.submissions, sum(each(service, "circuits")))
+    assert estimate.seconds == pytest.approx(device.meter.spent)
+
+
+def test_the_estimate_grows_with_a_circuit_that_takes_long(service):
+    for gate in service.properties["gates"]:
+        for parameter in gate["parameters"]:
+            if gate["gate"] == "cx" and parameter["name"] == "gate_length":
+                parameter["value"] = 1e6  # A millisecond.
+    device = IBMDevice(device=DEVICE, shots=1000)
+    assert device.resources(METHOD, 2, 1)["two_qubit_gates"] == 1
+    assert device.cost(METHOD, 2, 1, 1, gradients=False).seconds == pytest.approx(2 + 1000 * 1.25e-3, abs=0.02)
+
+
 def test_the_budget_stops_a_backward_pass(service):
     model = DistanceClassifier(1, backend=IBMDevice(device=DEVICE, shots=8, budget=3))
     with pytest.raises(BudgetExceeded, match=r"--model\.backend\.budget"):

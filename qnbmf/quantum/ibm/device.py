@@ -14,12 +14,13 @@ from qnbmf.errors import check_at_least, require
 from qnbmf.progress import activity
 from qnbmf.quantum.ibm import runtime
 from qnbmf.quantum.methods import Method
-from qnbmf.quantum.sampling import SamplingBackend, check_width, circuit_key, circuit_of, needs_gradients
+from qnbmf.quantum.sampling import SamplingBackend, check_width, chunk_size, circuit_key, circuit_of, needs_gradients
 from qnbmf.spending import AnswerCache, Buyer, Call, Cost, Meter, Recorder, ServiceError, Setup, fingerprint
 
-# IBM's rule of thumb for a job's usage.
+# IBM's rule of thumb for a job's usage. It holds for short circuits: a shot takes a fixed delay, and then its circuit.
 _JOB_SECONDS = 2.0
 _SHOT_SECONDS = 0.00035
+_DELAY_SECONDS = 0.00025
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,15 +68,19 @@ class IBMDevice(SamplingBackend):
         check_width(method, features, references, self.connected_qubits, self.device)
 
     def cost(self, method: Method, features: int, references: int, samples: int, gradients: bool) -> Cost:
-        circuits = samples if method.joint else samples * references
+        each = 1 if method.joint else references  # The readings that one sample takes.
         if gradients:  # Each parameter is shifted both ways.
-            parameters = circuit_of(method, features, references).num_parameters
-            return self._cost(circuits) + self._cost(2 * parameters * circuits)
-        return self._cost(math.ceil(circuits / self.lanes) if method.side_by_side else circuits)
+            circuit, circuits = circuit_of(method, features, references), samples * each
+            return self._cost(circuit, circuits) + self._cost(circuit, 2 * circuit.num_parameters * circuits)
+        pairs, chunk = self.lanes if method.side_by_side else 1, chunk_size(features, references)
+        circuit = circuit_of(method, features, references, pairs)
+        full, rest = (self._cost(circuit, math.ceil(size * each / pairs)) for size in (chunk, samples % chunk))
+        return full * (samples // chunk) + rest
 
-    def _cost(self, circuits: int) -> Cost:
+    def _cost(self, circuit: Any, circuits: int) -> Cost:
         jobs = math.ceil(circuits / self.job_size)
-        return Cost(circuits, jobs, jobs * _JOB_SECONDS + circuits * self.shots * _SHOT_SECONDS)
+        shot = max(_SHOT_SECONDS, _DELAY_SECONDS + self.transpiled(circuit).estimate_duration(self.target))
+        return Cost(circuits, jobs, jobs * _JOB_SECONDS + circuits * self.shots * shot)
 
     def probabilities(self, method: Method, samples: Tensor, references: Tensor, seed: int = 0) -> Tensor:
         gradients = needs_gradients(samples, references)
@@ -106,7 +111,7 @@ class IBMDevice(SamplingBackend):
         try:
             with activity(f"Waiting for {self.device}"):
                 # A job costs seconds, not milliseconds, and may be listed late. So only a later run sends it again.
-                return buyer.buy(key, self._cost(len(values)), jobs, submit, resend=False)
+                return buyer.buy(key, self._cost(circuit, len(values)), jobs, submit, resend=False)
         except ServiceError as error:
             raise ServiceError(f"{self.device}: {error}{cache.assurance}") from None
 
