@@ -17,7 +17,7 @@ from qnbmf.annealers.service.answers import Answers
 from qnbmf.annealers.service.reads import sample_arrays
 from qnbmf.errors import InputError, check_at_least, require
 from qnbmf.qubo import QuboBatch, Solution
-from qnbmf.spending import BudgetExceeded, Buyer, Call, Failure, ServiceError, Setup, diagnose_status, retrying
+from qnbmf.spending import BudgetExceeded, Buyer, Call, Cost, Failure, ServiceError, Setup, diagnose_status, retrying
 from qnbmf.spending.calls import plain
 
 _DEFAULT_MILLISECONDS = 1000  # As in Asaoka and Kudo. The service's own default is ten times as long.
@@ -73,7 +73,10 @@ class AmplifyAnnealer(ServiceAnnealer):
         endpoint = [str(getattr(self._client, name, None)) for name in ("url", "solver")]
         return kind.__module__, kind.__qualname__, endpoint, getattr(parameters, "__dict__", None) or str(parameters)
 
-    def seconds(self, rows: int, rank: int, reads: int) -> float:
+    def price(self, rows: int, rank: int, reads: int) -> Cost:
+        return Cost(0, 1, self._time_limit())
+
+    def _time_limit(self) -> float:
         parameters = getattr(self._client, "parameters", None)
         for name, unit in _TIME_LIMITS.items():
             if limit := getattr(parameters, name, None):

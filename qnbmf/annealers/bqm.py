@@ -60,6 +60,11 @@ def keywords(sampler: Any) -> set[str]:
 
 def check_keywords(sampler: Any, given: Mapping[str, Any]) -> None:
     """Refuse keywords that a sampler does not take, since it might ignore them."""
-    known = sorted(keywords(sampler))
+    known = sorted(_keywords_within(sampler))
     if unknown := sorted(given.keys() - known):
         raise InputError(f"{type(sampler).__name__} does not take {', '.join(unknown)}. It takes {', '.join(known)}.")
+
+
+def _keywords_within(sampler: Any) -> set[str]:
+    """A composite passes on the keywords of its children, though it does not list them all."""
+    return keywords(sampler).union(*map(_keywords_within, getattr(sampler, "children", ())))

@@ -1,23 +1,25 @@
 """D-Wave's quantum annealers."""
 
 import dataclasses
-import functools
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
 
-from qnbmf.annealers.leap import connection, failures, limits, timing
+from qnbmf.annealers.bqm import check_keywords
+from qnbmf.annealers.leap import connection, limits, timing
+from qnbmf.annealers.leap.annealer import SamplerAnnealer
 from qnbmf.annealers.leap.cliques import Chip, unembed
-from qnbmf.annealers.leap.jobs import LeapJobs, resolved
+from qnbmf.annealers.leap.composites import Submission
+from qnbmf.annealers.leap.jobs import Job, LeapJobs
 from qnbmf.annealers.leap.packing import pack, signs_of
 from qnbmf.annealers.local import relax
-from qnbmf.annealers.service import Order, ServiceAnnealer
+from qnbmf.annealers.service import Order
 from qnbmf.annealers.service.reads import bits_of, sample_arrays
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.qubo import QuboBatch, Solution
-from qnbmf.spending import Buyer, Call, Failure, Reads, ServiceError, Setup
+from qnbmf.spending import Buyer, Call, Cost, Reads, ServiceError
 from qnbmf.spending.calls import plain
 
 _RAMP = 10.0  # Microseconds for each leg of a reverse anneal, as in Golden and O'Malley (2021).
@@ -32,7 +34,7 @@ _SETTINGS = {
 
 
 @dataclass(frozen=True)
-class DWaveAnnealer(ServiceAnnealer):
+class DWaveAnnealer(SamplerAnnealer):
     """A D-Wave QPU, with as many different QUBOs in each call as the chip holds.
 
     A row's code is its read of least energy, with broken chains settled by majority vote. Nothing improves it further.
@@ -121,12 +123,6 @@ class DWaveAnnealer(ServiceAnnealer):
         return max(self.spin_reversal_transforms, int(self._qpu is not self._sampler))
 
     @cached_property
-    def _jobs(self) -> LeapJobs | None:
-        return (
-            LeapJobs(self._qpu, self.timeout, self.parameters.get("label")) if connection.connected(self._qpu) else None
-        )
-
-    @cached_property
     def chip(self) -> Chip:
         """The working graph and its cliques."""
         return Chip(self._qpu, self.embeddings or ())
@@ -140,20 +136,14 @@ class DWaveAnnealer(ServiceAnnealer):
     def service(self) -> str:
         return "a mock of D-Wave's QPUs (no real cost)" if self.is_mock else "D-Wave's QPUs"
 
-    @cached_property
-    def setup(self) -> Setup:
-        return connection.setup_of(self, self._sampler)
-
-    def tokens(self) -> list[Any]:
-        return connection.tokens(self._sampler)
-
-    def diagnose(self, error: Exception) -> Failure:
-        return failures.diagnose(error)
-
     def identity(self, batch: QuboBatch) -> Any:
+        _, chip, *settings = self.former_identity(batch)
+        return connection.identity(self._sampler), None if connection.connected(self._qpu) else chip, settings
+
+    def former_identity(self, batch: QuboBatch) -> Any:
         chip = self._qpu.properties.get("chip_id"), len(self.chip.graph), self.chip.graph.number_of_edges()
-        usual = connection.identity(self._sampler), chip, self.chain_strength, self._anneal(batch.start is not None)
-        # These join only where they are set, so that the keys of a cache of format 1 stay as they are.
+        anneal = self._anneal(batch.start is not None)
+        usual = connection.former_identity(self._sampler), chip, self.chain_strength, anneal
         further = {"embeddings": self.embeddings, "transforms": self._transforms}
         return (*usual, further) if any(further.values()) else usual
 
@@ -172,6 +162,7 @@ class DWaveAnnealer(ServiceAnnealer):
     def rounds(self) -> list[int]:
         qubits, properties = len(self.chip.graph), self._qpu.properties
         for parameters in self._kinds_of_anneal():
+            check_keywords(self._qpu, parameters)
             limits.check_parameters(self._qpu, parameters)
         idle, one = (self._access_seconds(qubits, reads) for reads in (0, 1))
         longest = properties.get("problem_run_duration_range", (0, 1e6))[1] / 1e6
@@ -183,8 +174,9 @@ class DWaveAnnealer(ServiceAnnealer):
         calls = max(-(-self.reads // most), self._transforms)
         return [(self.reads + call) // calls for call in range(calls)]
 
-    def seconds(self, rows: int, rank: int, reads: int) -> float:
-        return self._access_seconds(sum(len(clique.qubits) for clique in self.chip.cliques(rank, rows)), reads)
+    def price(self, rows: int, rank: int, reads: int) -> Cost:
+        qubits = sum(len(clique.qubits) for clique in self.chip.cliques(rank, rows))
+        return Cost(0, 1, self._access_seconds(qubits, reads))
 
     def solve(self, batch: QuboBatch) -> Solution:
         solution = super().solve(batch)
@@ -206,32 +198,28 @@ class DWaveAnnealer(ServiceAnnealer):
         return Reads(codes, occurrences, call.anneal_seconds, broken.mean(axis=1), broken, chains, flipped)
 
     def request(self, order: Order, buyer: Buyer) -> Call:
-        cliques, flipped = (
-            self.chip.cliques(order.batch.rank, len(order.rows)),
-            [p["flipped"] for p in order.placements],
-        )
+        cliques = self.chip.cliques(order.batch.rank, len(order.rows))
+        flipped = [placement["flipped"] for placement in order.placements]
         bqm, start = pack(order.batch, cliques, flipped, self.chain_strength, self._qpu.properties)
         parameters = self._parameters(order) | ({"initial_state": start} if start else {})
         if "flux_biases" in parameters:  # They act as fields do.
             biases = np.array(parameters["flux_biases"])
             parameters["flux_biases"] = (biases * signs_of(range(len(biases)), np.concatenate(flipped))).tolist()
-        if self._jobs:
-            submit = functools.partial(self._jobs.submit, bqm, parameters)
-            return self._call(order, buyer.buy(order.key, self.cost_of(order), self._jobs, submit))
-        return buyer.request(
-            self.cost_of(order), lambda: self._call(order, resolved(self._qpu.sample(bqm, **parameters), self.timeout))
-        )
+        submission = Submission(self._qpu, bqm, parameters)
+        return self._call(order, self._buy(buyer, order.key, self.cost_of(order), submission, submission.send))
 
     def fetch(self, order: Order, buyer: Buyer) -> Call | None:
-        sampleset = buyer.fetch(order.key, self._jobs) if self._jobs else None
-        return None if sampleset is None else self._call(order, sampleset)
+        if not connection.connected(self._qpu):
+            return None
+        job = buyer.fetch(order.key, LeapJobs(self._qpu, self.timeout, self.parameters.get("label")))
+        return None if job is None else self._call(order, job)
 
-    def _call(self, order: Order, sampleset: Any) -> Call:
+    def _call(self, order: Order, job: Job) -> Call:
+        sampleset = job.sampleset
         qubits, record = list(sampleset.variables), sampleset.record
         placed = {qubit for placement in order.placements for chain in placement["chains"] for qubit in chain}
         if not len(sampleset) or not placed.issubset(qubits):
             raise ServiceError("The solver's answer has no sample, or lacks a qubit.")
-        access, anneal = timing.reported_seconds(sampleset, order.reads)
         return Call(
             order.reads,
             order.placements[0]["among"],
@@ -239,8 +227,8 @@ class DWaveAnnealer(ServiceAnnealer):
             job=sampleset.info.get("problem_id"),
             parameters=plain(self._parameters(order), self.tokens()),
             timing=plain(timing.reported_timing(sampleset)),
-            access_seconds=access,
-            anneal_seconds=anneal,
+            access_seconds=job.access_seconds,
+            anneal_seconds=timing.anneal_seconds(sampleset, order.reads),
         )
 
     def _parameters(self, order: Order) -> dict[str, Any]:
@@ -257,8 +245,8 @@ class DWaveAnnealer(ServiceAnnealer):
         return {name: value for name, value in forward.items() if value is not None and name != "reinitialize_state"}
 
     def _kinds_of_anneal(self) -> list[dict[str, Any]]:
-        forward = self._anneal(False)
-        return [forward, self._anneal(True) | {"initial_state": [1]}] if self.reverse else [forward]
+        forward, reverse = self._anneal(False), self._anneal(True) | {"initial_state": [1]}
+        return {None: [forward], "previous": [forward, reverse], "relaxation": [reverse]}[self.reverse]
 
     def _access_seconds(self, qubits: int, reads: int) -> float:
         """Return the estimate for the longer of the kinds of anneal in use."""

@@ -1,11 +1,10 @@
-"""Any dimod sampler, one QUBO a call."""
+"""Any dimod sampler, one QUBO at a time."""
 
 import dataclasses
 import functools
 import math
-import threading
-import time
 from collections.abc import Callable
+from concurrent.futures import Future
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -13,22 +12,21 @@ from typing import Any
 import numpy as np
 
 from qnbmf.annealers.bqm import best_read, check_keywords, columns, has_terms, keywords, to_bqm
-from qnbmf.annealers.leap import connection, failures, timing
-from qnbmf.annealers.leap.composites import intercepting, model_key
-from qnbmf.annealers.leap.jobs import LeapJobs, resolved
-from qnbmf.annealers.service import Order, ServiceAnnealer
+from qnbmf.annealers.leap import connection, limits, timing
+from qnbmf.annealers.leap.annealer import SamplerAnnealer
+from qnbmf.annealers.leap.composites import Submission, intercepting, rehearse, submitting
+from qnbmf.annealers.leap.jobs import Job
+from qnbmf.annealers.service import Order
 from qnbmf.annealers.service.reads import local_ids, reads_of, sample_arrays
 from qnbmf.annealers.timing import clock
-from qnbmf.errors import InputError, check_at_least
+from qnbmf.errors import InputError, check_at_least, require
 from qnbmf.qubo import QuboBatch, Solution, derive_seed
-from qnbmf.spending import Buyer, Call, Failure, Setup, fingerprint, retrying
+from qnbmf.spending import Buyer, Call, Cost, fingerprint, retrying, scrub
 from qnbmf.spending.calls import plain
-
-_submitting = threading.Lock()  # Composites keep state while they embed. Calls overlap only while they wait.
 
 
 @dataclass(frozen=True)
-class DimodAnnealer(ServiceAnnealer):
+class DimodAnnealer(SamplerAnnealer):
     """Sends each row to a dimod sampler, and takes the sample of least energy.
 
     The estimate, the budget, the cache and retries apply only to a paid sampler. So does the record, unless `record`
@@ -65,75 +63,83 @@ class DimodAnnealer(ServiceAnnealer):
     def _keywords(self) -> set[str]:
         return keywords(self._sampler)
 
-    def _layer(self, attribute: str) -> Any:
-        """Return the innermost layer that has `attribute`."""
-        return next((layer for layer in connection.layers(self._sampler)[::-1] if hasattr(layer, attribute)), None)
+    @cached_property
+    def _prices(self) -> dict[int, Cost]:
+        return {}
 
     @property
     def service(self) -> str | None:
         known = connection.is_paid(self._sampler)
         if not (known if self.paid is None else self.paid):
             return None
-        if known and self._layer("min_time_limit"):
+        device = connection.devices(self._sampler)[-1]
+        if known and connection.is_hybrid(device):
             return "D-Wave's hybrid solvers"
-        return "D-Wave's QPUs" if known and self._layer("to_networkx_graph") else type(self._sampler).__name__
-
-    @cached_property
-    def setup(self) -> Setup:
-        return connection.setup_of(self, self._sampler)
-
-    def tokens(self) -> list[Any]:
-        return connection.tokens(self._sampler)
-
-    def diagnose(self, error: Exception) -> Failure:
-        """Say what `error` means. A job that cannot be looked for is sent again only if it was surely turned down."""
-        failure = failures.diagnose(error)
-        may_retry = failure.refused or bool(connection.connected(self._sampler))
-        return dataclasses.replace(failure, transient=failure.transient and may_retry)
+        return "D-Wave's QPUs" if known and connection.is_qpu(device) else type(self._sampler).__name__
 
     def identity(self, batch: QuboBatch) -> Any:
         return connection.identity(self._sampler), self.parameters
 
+    def former_identity(self, batch: QuboBatch) -> Any:
+        return connection.former_identity(self._sampler), self.parameters
+
     def rounds(self) -> list[int]:
         return [self.reads]
 
-    def seconds(self, rows: int, rank: int, reads: int) -> float:
-        if hybrid := self._layer("min_time_limit"):
-            blank = to_bqm(QuboBatch(np.eye(rank), np.zeros((1, rank))), 0)
-            return float(self.parameters.get("time_limit") or hybrid.min_time_limit(blank))
-        if qpu := self._layer("to_networkx_graph"):
-            return timing.access_seconds(qpu, len(qpu.nodelist), self.parameters | {"num_reads": reads})
-        return math.nan
+    def price(self, rows: int, rank: int, reads: int) -> Cost:
+        if rank not in self._prices:
+            costs = [sum(map(_price_of, submissions), Cost()) for submissions in self._rehearsals(rank)]
+            seconds = float(np.max([cost.seconds for cost in costs]))  # NaN if any is.
+            self._prices[rank] = Cost(0, max(cost.calls for cost in costs), seconds)
+        return self._prices[rank]
+
+    def _rehearsals(self, rank: int) -> list[list[Submission]]:
+        """Return the jobs that the sampler makes of each of the `_trial_qubos` that it takes."""
+        trials, rehearsals = _trial_qubos(rank), []
+        for row in range(len(trials)):
+            try:
+                rehearsals.append(rehearse(self._sampler, functools.partial(self._sample, trials, row)))
+            except Exception as error:  # A fixed embedding, for one, may lack a trial's couplers.
+                failure = scrub(f"{type(error).__name__}: {error}", self.tokens())
+        if not rehearsals:
+            raise InputError(
+                f"The sampler failed on trial QUBOs of rank {rank}, so its jobs cannot be counted. Nothing was sent. "
+                f"({failure})"
+            )
+        return rehearsals
 
     def request(self, order: Order, buyer: Buyer) -> Call:
-        if connection.connected(self._sampler):
-            return self._request_from_leap(order, buyer)
+        allowed, ordered = self.price(1, order.batch.rank, order.reads), Cost()
+        jobs: list[Job] = []
+        anneals: list[float] = []
 
-        def send() -> Call:
-            began = time.perf_counter()
-            with _submitting:
-                sampleset = self._sample(order.batch, 0)
-            call = self._call(order.batch, 0, resolved(sampleset, self.timeout), [sampleset])
-            return dataclasses.replace(call, access_seconds=call.access_seconds or time.perf_counter() - began)
+        def buy(submission: Submission, cost: Cost) -> Any:
+            key = fingerprint(order.key, len(jobs), submission.key)
+            job = self._buy(buyer, key, cost, submission, functools.partial(_send, submission))
+            jobs.append(job)
+            anneals.append(timing.anneal_seconds(job.sampleset, submission.parameters.get("num_reads", 1)))
+            return job.sampleset
 
-        return buyer.request(self.cost_of(order), send)
-
-    def _request_from_leap(self, order: Order, buyer: Buyer) -> Call:
-        answers: list[Any] = []
-
-        def buy(layer: Any, bqm: Any, parameters: dict[str, Any]) -> Any:
-            jobs = LeapJobs(layer, self.timeout, parameters.get("label"))
-            key = fingerprint(order.key, len(answers), model_key(bqm))
-            answers.append(buyer.buy(key, self.cost_of(order), jobs, functools.partial(jobs.submit, bqm, parameters)))
-            return answers[-1]
+        def buy_when_read(submission: Submission) -> Any:
+            nonlocal ordered
+            cost = _price_of(submission)
+            ordered += cost
+            if ordered.calls > allowed.calls or ordered.seconds > allowed.seconds:
+                raise InputError(
+                    f"{type(self._sampler).__name__} orders more work for this QUBO than for the trial QUBOs from "
+                    "which the estimate was made. The further jobs were not sent. Use a composite whose jobs do not "
+                    "depend on the problem or on its answers."
+                )
+            return require("dimod", "dwave").SampleSet.from_future(Future(), lambda _: buy(submission, cost))
 
         def sample() -> Any:
-            with _submitting, intercepting(self._sampler, buy, int.from_bytes(order.key), derive_seed(self.seed)):
+            with intercepting(self._sampler, buy_when_read, int.from_bytes(order.key), derive_seed(self.seed)):
                 sampleset = self._sample(order.batch, 0)
             sampleset.resolve()
             return sampleset
 
-        return self._call(order.batch, 0, retrying(sample, self.diagnose, 0, self.tokens()), answers)
+        call = self._call(order.batch, 0, retrying(sample, self.diagnose, 0, self.tokens()), jobs)
+        return dataclasses.replace(call, anneal_seconds=sum(anneals))
 
     def solve(self, batch: QuboBatch) -> Solution:
         if self.meter:
@@ -165,7 +171,7 @@ class DimodAnnealer(ServiceAnnealer):
     def _sample(self, batch: QuboBatch, row: int) -> Any:
         return self._sampler.sample(to_bqm(batch, row), **self._parameters(batch))
 
-    def _call(self, batch: QuboBatch, row: int, sampleset: Any, jobs: list[Any]) -> Call:
+    def _call(self, batch: QuboBatch, row: int, sampleset: Any, jobs: list[Job]) -> Call:
         """Return the call that ended in `sampleset`. `jobs` are the service's own answers behind it."""
         variables, record = list(range(batch.rank)), sampleset.record
         best_read(batch, row, bits := columns(sampleset, variables))  # It refuses a faulty answer, before that is kept.
@@ -174,19 +180,47 @@ class DimodAnnealer(ServiceAnnealer):
             arrays["chain_breaks"] = record.chain_break_fraction
         # Without `num_reads`, all the samples come from one run.
         reads = max(self.reads, int(record.num_occurrences.sum())) if "num_reads" in self._keywords else 1
-        access, anneal = np.reshape([timing.reported_seconds(job, self.reads) for job in jobs], (-1, 2)).sum(axis=0)
+        answers = [job.sampleset for job in jobs] or [sampleset]
         chains = sampleset.info.get("embedding_context", {}).get("embedding")
         return Call(
             reads,
             1,
             arrays,
-            job=" ".join(str(job.info["problem_id"]) for job in jobs if "problem_id" in job.info) or None,
+            job=" ".join(str(answer.info["problem_id"]) for answer in answers if "problem_id" in answer.info) or None,
             parameters=plain(self._parameters(batch), self.tokens()),
-            timing=plain(timing.reported_timing(jobs[0] if jobs else sampleset)),
+            timing=plain(timing.reported_timing(answers[0])),
             embedding=plain([chains.get(variable, ()) for variable in variables]) if chains else None,
-            access_seconds=float(access),
-            anneal_seconds=float(anneal),
+            access_seconds=sum(job.access_seconds for job in jobs),
         )
+
+
+def _trial_qubos(rank: int) -> QuboBatch:
+    """Return two QUBOs that are quick to embed, and on which composites make the most jobs that they can.
+
+    One has no couplings, and falls apart into its variables. The other is a frustrated strip of triangles, of which no
+    variable can be settled in advance.
+    """
+    strip = np.abs(np.subtract.outer(range(rank), range(rank))) <= 2
+    grams = np.stack([np.eye(rank), strip])
+    return QuboBatch(grams, grams.sum(axis=2) / 2 + 0.01)
+
+
+def _price_of(submission: Submission) -> Cost:
+    """Return the estimate for one job, or refuse one that its device would reject."""
+    device, bqm, parameters = submission.device, submission.bqm, submission.parameters
+    if connection.is_hybrid(device):
+        return Cost(0, 1, float(parameters.get("time_limit") or device.min_time_limit(bqm)))
+    if connection.is_qpu(device):
+        limits.check_parameters(device, parameters, has_biases=any(bqm.spin.linear.values()))
+        return Cost(0, 1, timing.access_seconds(device, len(device.nodelist), parameters))
+    return Cost(0, 1, math.nan)
+
+
+def _send(submission: Submission, **further: Any) -> Any:
+    if connection.connected(submission.device):
+        return submission.send(**further)
+    with submitting:  # Nothing says that any other sampler can be called from several threads.
+        return submission.send(**further)
 
 
 def sample_rows(

@@ -10,14 +10,23 @@ import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeAlias, TypeVar
+from typing import Any, Protocol, TypeAlias, TypeVar
 
 from qnbmf.spending.cache import AnswerCache, fingerprint
-from qnbmf.spending.calls import Call
 from qnbmf.spending.failures import Failure, JobLost, ServiceError, retrying, scrub
 from qnbmf.spending.meter import Cost, Meter
 
+
+class Billed(Protocol):
+    """A service's answer."""
+
+    @property
+    def access_seconds(self) -> float:
+        """The device time that is billed for it, or 0 if that is not known."""
+
+
 T = TypeVar("T")
+Answer = TypeVar("Answer", bound=Billed)
 
 # Sends a job under a label. It returns the job's ID, and a function that waits for the answer.
 Submit: TypeAlias = Callable[[str], tuple[str, Callable[[], Any]]]
@@ -26,17 +35,17 @@ Submit: TypeAlias = Callable[[str], tuple[str, Callable[[], Any]]]
 class Jobs(ABC):
     """The jobs of a service that can be asked for them later."""
 
+    def new_label(self) -> str:
+        """Return a label that no job has."""
+        return f"qnbmf-{uuid.uuid4().hex}"
+
     @abstractmethod
     def find(self, label: str) -> str | None:
         """Return the ID of the job that carries `label`, or None if the service has none."""
 
     @abstractmethod
     def collect(self, job: str) -> Any:
-        """Wait for a job, and return its answer."""
-
-    @abstractmethod
-    def seconds(self, answer: Any) -> float:
-        """Return the device time that is billed for an answer, or 0 if it is not known."""
+        """Wait for a job, and return its answer, which is `Billed`."""
 
 
 @dataclass(frozen=True)
@@ -57,16 +66,9 @@ class Buyer:
     retries: int
     tokens: Sequence[object]
 
-    def request(self, cost: Cost, send: Callable[[], Call]) -> Call:
+    def request(self, cost: Cost, send: Callable[[], Answer]) -> Answer:
         """Return `send()`, for a service whose jobs cannot be asked for later."""
-
-        def attempt() -> Call:
-            with self.meter.call(cost) as charge:
-                call = send()
-                charge.seconds = call.access_seconds or charge.seconds
-            return call
-
-        return self._retrying(attempt)
+        return self._retrying(lambda: self._charged(cost, send))
 
     def fetch(self, key: bytes, jobs: Jobs) -> Any:
         """Return the answer of the job that was sent for `key`, or None if there is no such job. This is free."""
@@ -95,9 +97,11 @@ class Buyer:
         """
         if (answer := self.fetch(key, jobs)) is not None:
             return answer
-        label, job, may_have_arrived, failure = f"qnbmf-{uuid.uuid4().hex}", None, False, None
+        label = scrub(jobs.new_label(), self.tokens)
+        job, failure = None, None
+        may_have_arrived = False
 
-        def send() -> Callable[[], Any]:
+        def send() -> Any:
             nonlocal job, may_have_arrived, failure
             self._note(key, label)
             try:
@@ -108,7 +112,7 @@ class Buyer:
                 self._note(key, label if may_have_arrived else None)
                 raise
             self._note(key, label, job)
-            return wait
+            return wait()
 
         def attempt() -> Any:
             nonlocal job
@@ -119,16 +123,19 @@ class Buyer:
             if failure and not resend:
                 cause = f"{self.meter.service} did not take the job, and it was not sent again. ({failure})"
                 raise ServiceError(scrub(cause, self.tokens))
-            with self.meter.call(cost) as charge:
-                try:
-                    answer = send()()
-                except JobLost as lost:
-                    charge.seconds = max(charge.seconds, lost.seconds)
-                    raise
-                charge.seconds = jobs.seconds(answer) or charge.seconds
-            return answer
+            return self._charged(cost, send)
 
         return self._retrying(attempt)
+
+    def _charged(self, cost: Cost, send: Callable[[], Answer]) -> Answer:
+        with self.meter.call(cost) as charge:
+            try:
+                answer = send()
+            except JobLost as lost:
+                charge.seconds = max(charge.seconds, lost.seconds)
+                raise
+            charge.seconds = answer.access_seconds or charge.seconds
+        return answer
 
     def _note(self, key: bytes, label: str | None, job: str | None = None) -> None:
         ticket = None if label is None else json.dumps({"label": label, "job": job}).encode()

@@ -44,7 +44,7 @@ class Call:
         reads: The independent runs that each of its problems got: anneals or shots.
         problems: The number of QUBOs or circuits in it.
         arrays: The answer as it came.
-        job: The service's ID for it.
+        job: The service's ID for it. If a composite made several jobs of it, their IDs with spaces between.
         parameters: What was sent along with the problems, as plain data.
         timing: What the service reported, under its own names and in its own units.
         embedding: The chain of each variable, if the sampler embedded the problem by itself.
@@ -65,6 +65,11 @@ class Call:
     anneal_seconds: float = 0.0
     time: str = field(default_factory=lambda: datetime.now(UTC).isoformat(timespec="milliseconds"))
     id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def jobs(self) -> int:
+        """The number of jobs behind it."""
+        return len(self.job.split()) if self.job else 1
 
     @property
     def details(self) -> str:

@@ -112,7 +112,7 @@ class Leap(Server):
         self.faults, self.submissions, self.solved, self.samplers, self.uploads = [], 0, [], [], []
         self.jobs, self.pending, self.sent, self.models = {}, set(), {}, {}
         self.outage, self.lock = None, threading.Lock()
-        self.sample = gauge_invariant(lambda bqm, parameters: anneal(bqm, parameters["num_reads"]))
+        self.sample = gauge_invariant(lambda bqm, parameters: anneal(bqm, parameters.get("num_reads", 1)))
 
     def sampler(self, token=TOKEN):
         self.samplers.append(DWaveSampler(endpoint=self.url, token=token, config_file=False))
@@ -149,8 +149,9 @@ class Leap(Server):
 
     def run(self, problem, fault):
         job, limits = f"job-{len(self.jobs)}", self.solver["properties"]
-        reads = problem["params"].get("num_reads", 0)
-        microseconds = 15_000 + reads * (problem["params"].get("annealing_time", 20) + 180)
+        reads = problem["params"].get("num_reads", 0 if problem["type"] == "bqm" else 1)
+        schedule = problem["params"].get("anneal_schedule") or [[problem["params"].get("annealing_time", 20)]]
+        microseconds = 15_000 + reads * (schedule[-1][0] + 180)
         if reads and (reads > limits["num_reads_range"][1] or microseconds > limits["problem_run_duration_range"][1]):
             return {"error_code": 400, "error_msg": "Over the solver's limits"}
         if problem["solver"] != self.solver["identity"]:

@@ -6,9 +6,9 @@ from dwave.preprocessing import SpinReversalTransformComposite
 from dwave.system import EmbeddingComposite, LazyFixedEmbeddingComposite
 
 from qnbmf.annealers import DimodAnnealer, DWaveAnnealer
-from qnbmf.spending import ServiceError, forget_spending
+from qnbmf.spending import Buyer, ServiceError, forget_spending
 from qnbmf.testing import awkward_batch, brute_force
-from tests.annealers.loopback import Leap
+from tests.annealers.loopback import Chip, Leap
 from tests.server import SPOILED, TOKEN, trusted_tls
 
 SETTINGS = {"reads": 20, "in_flight": 1, "retries": 1}
@@ -94,6 +94,67 @@ def test_a_job_is_fetched_though_the_chip_was_recalibrated_during_the_outage(lea
     assert len(leap.solved) == 1
     with pytest.raises(ServiceError, match="working graph has changed"):
         annealer(awkward_batch("plain", rank=4, rows=1, seed=1))
+
+
+@pytest.mark.parametrize("name", ["packed", "embedding"])
+def test_answers_outlast_a_recalibration(leap, name):
+    batch = awkward_batch("plain", rank=4, rows=2)
+    ANNEALERS[name](leap.sampler())(batch)
+    leap.recalibrate()
+    (qpu := leap.sampler()).trigger_failover()  # It reads the new graph, past the client's cache on disk.
+    assert str(qpu.solver.identity) != str(leap.samplers[0].solver.identity)
+    np.testing.assert_allclose(ANNEALERS[name](qpu, budget=0)(batch).energies, brute_force(batch))
+
+
+def test_a_new_program_fetches_a_job_that_ran_on_the_former_working_graph(leap):
+    batch, leap.faults = awkward_batch("plain", rank=4, rows=2), ["blackout"]
+    with pytest.raises(ServiceError):
+        ANNEALERS["transforms"](leap.sampler(), reads=40)(batch)
+    leap.recover()
+    leap.recalibrate()
+    (qpu := leap.sampler()).trigger_failover()
+    np.testing.assert_allclose(ANNEALERS["transforms"](qpu, reads=40)(batch).energies, brute_force(batch))
+    assert [job["solver"] == leap.solver["identity"] for job in leap.solved] == [False, True]
+
+
+@pytest.mark.parametrize("name", ["packed", "embedding"])
+@pytest.mark.parametrize(("first", "second"), [("Monday", "Tuesday"), (None, "Tuesday"), ("Monday", None)])
+def test_a_rerun_under_another_label_finds_the_job(leap, name, first, second):
+    batch, leap.faults = awkward_batch("plain", rank=4, rows=1), ["blackout"]
+    with pytest.raises(ServiceError):
+        ANNEALERS[name](leap.sampler(), parameters={"label": first})(batch)
+    leap.recover()
+    ANNEALERS[name](leap.sampler(), parameters={"label": second}, budget=0)(batch)
+    assert [job["label"].split("qnbmf-")[0].strip() for job in leap.solved] == [first or ""]
+
+
+@pytest.mark.parametrize("name", ["packed", "embedding"])
+def test_a_job_is_found_as_version_0_2_noted_it(leap, monkeypatch, name):
+    """Its keys held the user's label and the graph's ID, and its note lacked the user's label."""
+
+    def note(buyer, key, label, job=None):
+        noted(buyer, key, label and label.removeprefix("mine "), job)
+
+    batch, leap.faults, noted = awkward_batch("plain", rank=4, rows=1), ["blackout"], Buyer._note
+    with monkeypatch.context() as patch:
+        patch.setattr("qnbmf.annealers.service.base.spellings", lambda settings, former: [former])
+        patch.setattr(Buyer, "_note", note)
+        with pytest.raises(ServiceError):
+            ANNEALERS[name](leap.sampler(), parameters={"label": "mine"})(batch)
+    leap.recover()
+    solution = ANNEALERS[name](leap.sampler(), parameters={"label": "mine"}, budget=0)(batch)
+    np.testing.assert_allclose(solution.energies, brute_force(batch))
+
+
+def test_a_qpu_that_is_not_on_leap_is_not_sent_a_job_again_after_a_dropped_line():
+    class Dropping(Chip):
+        def sample(self, bqm, **keywords):
+            super().sample(bqm, **keywords)
+            raise ConnectionError
+
+    with pytest.raises(ServiceError, match="connection"):
+        DWaveAnnealer(qpu := Dropping())(awkward_batch("plain"))
+    assert len(qpu.calls) == 1
 
 
 def test_a_rerun_with_other_batches_finds_each_qubo_in_the_job(leap):

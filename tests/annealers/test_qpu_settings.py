@@ -78,6 +78,19 @@ def test_an_embedding_needs_only_the_couplers_that_the_qubos_use():
         ({"parameters": {"readout_thermalisation": 5}}, "not take readout_thermalisation.*readout_thermalization"),
         ({"parameters": {"programming_thermalization": 1e6}}, "from 0 to 10000"),
         ({"parameters": {"num_reads": 5}}, "`reads`"),
+        ({"parameters": {"h_gain_schedule": [[0, 1], [30, 0]]}}, "ends at 30.* at 20"),
+        ({"parameters": {"h_gain_schedule": [[0, 1], [10, 0]]}}, "ends at 10.* at 20"),
+        ({"parameters": {"h_gain_schedule": [[0, 1], [30, 0]]}, "reverse": "previous"}, "at 20.*anneal_microseconds"),
+        ({"parameters": {"h_gain_schedule": [[0, 1], [20, 0]]}, "reverse": "previous"}, "ends at 20.* at 30"),
+        ({"parameters": {"h_gain_schedule": [[1, 1], [20, 0]]}}, "rise from 0"),
+        ({"parameters": {"h_gain_schedule": [[0, 9], [20, 0]]}}, "gain from -3 to 3, not 9"),
+        ({"parameters": {"h_gain_schedule": [[time, 1] for time in range(21)]}}, "at most 20 points"),
+        ({"parameters": {"fast_anneal": True}}, "no biases"),
+        ({"parameters": {"flux_biases": [0.0] * 5}}, "144 numbers.*length is 5"),
+        ({"parameters": {"flux_biases": [0.0] * 144, "auto_scale": True}}, "together with auto_scale"),
+        ({"parameters": {"anneal_offsets": [0.0] * 145}}, "144 numbers"),
+        ({"parameters": {"answer_mode": "sorted"}}, "histogram"),
+        ({"parameters": {"readout_thermalization": np.int64(20_000)}}, "from 0 to 10000"),
         ({"spin_reversal_transforms": 51}, "number of reads"),
         ({"embeddings": [[4, 5]]}, "must be mappings"),
         ({"embeddings": [{0: [6], 1: [999]}]}, "999, which is no working qubit"),
@@ -91,6 +104,22 @@ def test_what_the_solver_cannot_run_is_refused_before_any_call(settings, message
     with pytest.raises(InputError, match=message):
         DWaveAnnealer(sampler, **settings)(planted(1, 2)[1])
     assert not sampler.calls
+
+
+def test_an_anneal_offset_must_lie_in_its_qubits_range():
+    sampler = Chip(properties={"anneal_offset_ranges": [[-0.5, 0.5]] * 143 + [[-0.1, 0.1]]})
+    with pytest.raises(InputError, match=r"Qubit 143 .* not 0\.2"):
+        DWaveAnnealer(sampler, parameters={"anneal_offsets": [0.2] * 144})(planted(1, 2)[1])
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [{"anneal_microseconds": 30}, {"reverse": "relaxation"}, {"reverse": "previous", "anneal_microseconds": 30}],
+)
+def test_a_gain_schedule_that_ends_with_every_anneal_is_sent(leap, settings):
+    gains = [[0, 0], [30, 1]]
+    DWaveAnnealer(leap.sampler(), parameters={"h_gain_schedule": gains}, **settings)(planted(1, 2)[1])
+    assert [job["params"]["h_gain_schedule"] for job in leap.solved] == [gains]
 
 
 def test_a_composite_that_changes_reads_is_refused():

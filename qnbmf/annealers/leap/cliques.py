@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from qnbmf.annealers.leap.connection import is_qpu
 from qnbmf.errors import InputError, require
 from qnbmf.qubo import Codes, Flags, Floats
 
@@ -91,7 +92,7 @@ class Chip:
     """
 
     def __init__(self, qpu: Any, embeddings: Sequence[Mapping[int, Sequence[int]]] = ()) -> None:
-        if not hasattr(qpu, "to_networkx_graph"):
+        if not is_qpu(qpu):
             raise InputError(
                 f"{type(qpu).__name__} is not a QPU of a known topology. Give it to DimodAnnealer instead."
             )

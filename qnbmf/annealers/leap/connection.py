@@ -72,13 +72,45 @@ def connected(sampler: Any) -> list[Any]:
     return [layer for layer in layers(sampler) if hasattr(getattr(layer, "client", None), "config")]
 
 
+def devices(sampler: Any) -> list[Any]:
+    """Return the layers whose every call is a job: those that talk to Leap, or else what Ocean's composites hold."""
+    if on_leap := connected(sampler):
+        return on_leap
+    composite = require("dimod", "dwave").Composite
+    while isinstance(sampler, composite) and type(sampler).__module__.startswith(("dimod.", "dwave.")):
+        sampler = sampler.child
+    return [sampler]
+
+
+def is_qpu(device: Any) -> bool:
+    """Whether a device has a working graph, and is billed by its reads."""
+    return hasattr(device, "to_networkx_graph")
+
+
+def is_hybrid(device: Any) -> bool:
+    """Whether a device is one of Leap's hybrid solvers, which are billed by their time limit."""
+    return hasattr(device, "min_time_limit")
+
+
 def tokens(sampler: Any) -> list[Any]:
     """Return the tokens that a sampler holds."""
     return [layer.client.config.token for layer in connected(sampler)]
 
 
 def identity(sampler: Any) -> Any:
-    """Return what tells this sampler's answers from another's: its classes, solvers and endpoints."""
+    """Return what tells this sampler's answers from another's: its classes, solvers, endpoints and fixed embeddings.
+
+    A solver on Leap is known by its name, so that its answers stay good when its working graph changes.
+    """
+    classes, solvers, endpoints = former_identity(sampler)
+    names = [layer.solver.name for layer in connected(sampler)]
+    fixed = require("dwave.system", "dwave").FixedEmbeddingComposite
+    embeddings = [dict(layer.embedding) for layer in layers(sampler) if isinstance(layer, fixed)]
+    return classes, names or solvers, endpoints, embeddings
+
+
+def former_identity(sampler: Any) -> Any:
+    """Return what qnbmf 0.1 and 0.2 knew a sampler by."""
     solvers = [str(getattr(getattr(layer, "solver", None), "identity", "")) for layer in layers(sampler)]
     classes = [f"{type(layer).__module__}.{type(layer).__qualname__}" for layer in layers(sampler)]
     # What stands in for a mock's QPU is among the layers, and its settings shape the answers too.

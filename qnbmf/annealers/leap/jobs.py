@@ -1,20 +1,27 @@
 """Leap's jobs: sending one under a label, waiting for it, and fetching it later."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from qnbmf.annealers.leap.client import retrieve, stop_resending
 from qnbmf.annealers.leap.failures import diagnose
-from qnbmf.annealers.leap.timing import reported_seconds
+from qnbmf.annealers.leap.timing import billed_seconds
 from qnbmf.errors import require
 from qnbmf.spending import JobLost, Jobs, ServiceError
 
 
+class Job(NamedTuple):
+    """A device's answer, and the device time that is billed for it."""
+
+    sampleset: Any
+    access_seconds: float
+
+
 @dataclass(frozen=True)
 class LeapJobs(Jobs):
-    """The jobs of a sampler that talks to Leap itself. An answer is a `dimod.SampleSet`.
+    """The jobs of a sampler that talks to Leap itself.
 
     Attributes:
         timeout: Seconds to wait for one job.
@@ -25,30 +32,30 @@ class LeapJobs(Jobs):
     timeout: float
     title: str | None = None
 
-    def submit(self, bqm: Any, parameters: Mapping[str, Any], label: str) -> tuple[str, Callable[[], Any]]:
-        """Send `bqm`. Return the job's ID once Leap has named it, and a function that waits for the answer."""
+    def new_label(self) -> str:
+        return self._titled(super().new_label())
+
+    def submit(self, send: Callable[..., Any], label: str) -> tuple[str, Callable[[], Job]]:
+        """Call `send`. Return the job's ID once Leap has named it, and a function that waits for the answer."""
         stop_resending(self.sampler.client)
-        # Through its class, since `intercepting` may stand in for this sampler's own method meanwhile.
-        sampleset = type(self.sampler).sample(self.sampler, bqm, **{**parameters, "label": self._titled(label)})
+        sampleset = send(label=label)
         _wait_until(lambda: sampleset.done() or _id_of(sampleset), self.timeout)
         if (job := _id_of(sampleset)) is None:
             self._answer(sampleset)  # The SDK's errors surface only here.
         return job or sampleset.info["problem_id"], lambda: self._answer(sampleset)
 
     def find(self, label: str) -> str | None:
+        labels = {label, self._titled(label)}  # qnbmf 0.2 noted a label without its title.
         with require("dwave.cloud.api", "dwave").Problems.from_config(self.sampler.client.config) as problems:
-            listed = problems.list_problems(label=self._titled(label))
-        return next((problem.id for problem in listed if problem.label == self._titled(label)), None)
+            listed = [problem for one in labels for problem in problems.list_problems(label=one)]
+        return next((problem.id for problem in listed if problem.label in labels), None)
 
-    def collect(self, job: str) -> Any:
+    def collect(self, job: str) -> Job:
         return self._answer(retrieve(self.sampler.solver, job))
 
-    def seconds(self, answer: Any) -> float:
-        return reported_seconds(answer, 0)[0]
-
-    def _answer(self, sampleset: Any) -> Any:
+    def _answer(self, sampleset: Any) -> Job:
         try:
-            return resolved(sampleset, self.timeout)
+            return Job(resolved(sampleset, self.timeout), billed_seconds(sampleset))
         except Exception as error:
             if diagnose(error).lost and self._is_recalibrated():
                 raise JobLost(

@@ -13,15 +13,20 @@ def access_seconds(qpu: Any, qubits: int, parameters: Mapping[str, Any]) -> floa
         return float(qpu.solver.estimate_qpu_access_time(qubits, **parameters)) / 1e6
     schedule = parameters.get("anneal_schedule") or [[parameters.get("annealing_time") or 20]]
     one_read = schedule[-1][0] + _READOUT + parameters.get("readout_thermalization", 0)
-    return (_PROGRAMMING + parameters.get("programming_thermalization", 0) + parameters["num_reads"] * one_read) / 1e6
+    programming = _PROGRAMMING + parameters.get("programming_thermalization", 0)
+    return (programming + parameters.get("num_reads", 1) * one_read) / 1e6
 
 
-def reported_seconds(sampleset: Any, reads: int) -> tuple[float, float]:
-    """Return the billed time and the annealing time that a QPU or a hybrid solver reported, or zeros."""
-    info, timing = sampleset.info, sampleset.info.get("timing") or {}
-    if "qpu_access_time" in timing:
-        return timing["qpu_access_time"] / 1e6, reads * timing.get("qpu_anneal_time_per_sample", 0) / 1e6
-    return info.get("charge_time", 0) / 1e6, info.get("run_time", 0) / 1e6
+def billed_seconds(sampleset: Any) -> float:
+    """Return the time that a QPU or a hybrid solver reported as billed, or 0."""
+    reported = reported_timing(sampleset)
+    return reported.get("charge_time", reported.get("qpu_access_time", 0)) / 1e6
+
+
+def anneal_seconds(sampleset: Any, reads: int) -> float:
+    """Return the time that a QPU reported for annealing, or a hybrid solver for its run, or 0."""
+    reported = reported_timing(sampleset)
+    return reported.get("run_time", reads * reported.get("qpu_anneal_time_per_sample", 0)) / 1e6
 
 
 def reported_timing(sampleset: Any) -> dict[str, Any]:

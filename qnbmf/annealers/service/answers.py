@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from qnbmf.annealers.bqm import best_read, has_terms
-from qnbmf.annealers.service.reads import problem_keys
+from qnbmf.annealers.service.keys import problem_keys
 from qnbmf.qubo import Codes, QuboBatch, Solution
 from qnbmf.spending import AnswerCache, Call, Reads, Recorder, Setup, fingerprint
 
@@ -43,7 +43,7 @@ class Answers:
         batch: The problems, with the starting codes that the device is given.
         rounds: The reads of each call that one row takes part in.
         cache: Where answers are looked for and kept.
-        settings: Whatever else shapes an answer, as plain data.
+        spellings: Whatever else shapes an answer, as plain data: first as it is written now, and then as it once was.
         decode: Returns the reads that a call holds at one placement.
 
     Attributes:
@@ -55,18 +55,14 @@ class Answers:
         batch: QuboBatch,
         rounds: list[int],
         cache: AnswerCache,
-        settings: Any,
+        spellings: list[Any],
         decode: Callable[[Call, Any], Reads],
     ) -> None:
         self._batch, self._rounds, self._cache, self._decode = batch, rounds, cache, decode
-        self._problems = problem_keys(
-            batch, (row for row in range(len(batch)) if has_terms(batch, row).any()), settings
-        )
-        self._keys = {
-            (turn, row): fingerprint(*problem, turn, reads)
-            for row, problem in self._problems.items()
-            for turn, reads in enumerate(rounds)
-        }
+        rows = [row for row in range(len(batch)) if has_terms(batch, row).any()]
+        problems = [problem_keys(batch, rows, settings) for settings in spellings]
+        self._problems = problems[0]
+        self._keys = self._choose_keys(problems)
         self._answers: dict[tuple[int, int], tuple[Codes, dict[str, float]]] = {}
         self._cached: list[tuple[Call, dict[int, Reads]]] = []
         self._calls: list[Call] = []
@@ -118,7 +114,7 @@ class Answers:
                 figures[name].append(value)
         best = np.argmin([batch.energies(turn) for turn in codes], axis=0)
         totals = {
-            "calls": len(self._calls),
+            "calls": sum(call.jobs for call in self._calls),
             "cached": self._cached_rows,
             "access_seconds": sum(call.access_seconds for call in self._calls),
             "anneal_seconds": sum(call.anneal_seconds for call in self._calls),
@@ -128,6 +124,21 @@ class Answers:
 
     def _order(self, key: bytes, turn: int, rows: Sequence[int], placements: Sequence[Any]) -> Order:
         return Order(key, self._batch[np.array(rows)], self._rounds[turn], turn, rows, placements)
+
+    def _choose_keys(self, spellings: list[dict[int, tuple[bytes, int]]]) -> dict[tuple[int, int], bytes]:
+        """Return the key of each round and row: of its spellings the first that the cache knows, or else the first."""
+        choices = {
+            (turn, row): [fingerprint(*problems[row], turn, reads) for problems in spellings]
+            for row in self._problems
+            for turn, reads in enumerate(self._rounds)
+        }
+        keys = [key for spelled in choices.values() for key in spelled]
+        found = zip(keys, self._cache.get(keys), self._cache.get_format_1(keys), strict=True)
+        known = {key for key, lead, answer in found if lead or answer}
+        return {
+            position: next((key for key in spelled if key in known), spelled[0])
+            for position, spelled in choices.items()
+        }
 
     def _look_up(self) -> None:
         placed: defaultdict[tuple[bytes, int], dict[int, Any]] = defaultdict(dict)

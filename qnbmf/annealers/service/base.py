@@ -11,6 +11,7 @@ from typing import Any, Self
 
 from qnbmf.annealers.base import Annealer
 from qnbmf.annealers.service.answers import Answers, Order
+from qnbmf.annealers.service.keys import spellings
 from qnbmf.annealers.service.reads import reads_of
 from qnbmf.errors import check_at_least
 from qnbmf.progress import activity
@@ -60,16 +61,20 @@ class ServiceAnnealer(Annealer):
         """Return, as plain data, the device and the settings that shape an answer."""
 
     @abstractmethod
-    def seconds(self, rows: int, rank: int, reads: int) -> float:
-        """Return the estimated device time of one call, or NaN."""
+    def price(self, rows: int, rank: int, reads: int) -> Cost:
+        """Return the most calls and device time that one order for so many `rows` takes."""
 
     @abstractmethod
     def request(self, order: Order, buyer: Buyer) -> Call:
-        """Make one call through `buyer`. It runs in a thread."""
+        """Fill one order through `buyer`. It runs in a thread."""
 
     @abstractmethod
     def diagnose(self, error: Exception) -> Failure:
         """Say what an exception of the SDK means."""
+
+    def former_identity(self, batch: QuboBatch) -> Any:
+        """Return the `identity` under which qnbmf 0.1 and 0.2 stored their answers."""
+        return self.identity(batch)
 
     def fetch(self, order: Order, buyer: Buyer) -> Call | None:
         """Return the answer to an order of an earlier run, if the service has it. It may have held further rows."""
@@ -113,18 +118,19 @@ class ServiceAnnealer(Annealer):
         """Return the estimate for a batch of `rows` QUBOs of which none is cached. Nothing is bought."""
         room = self.room(max(1, rows), rank)
         sizes = [(size, n) for size, n in ((room, rows // room), (rows % room, 1)) if size and n]
-        calls = (Cost(0, 1, self.seconds(size, rank, reads)) * n for size, n in sizes for reads in self.rounds())
+        calls = (self.price(size, rank, reads) * n for size, n in sizes for reads in self.rounds())
         return sum(calls, Cost(rows))
 
     def cost_of(self, order: Order) -> Cost:
-        """Return the estimate for one call."""
-        return Cost(len(order.rows), 1, self.seconds(len(order.rows), order.batch.rank, order.reads))
+        """Return the estimate for one order."""
+        return Cost(len(order.rows)) + self.price(len(order.rows), order.batch.rank, order.reads)
 
     def solve(self, batch: QuboBatch) -> Solution:
         assert self.meter is not None
         batch, rounds = self.prepare(batch), self.rounds()
         cache = AnswerCache(None if self.cache is True else self.cache) if self.cache else NoCache()
-        answers = Answers(batch, rounds, cache, (self.identity(batch), self.seed), self.decode)
+        settings = spellings((self.identity(batch), self.seed), (self.former_identity(batch), self.seed))
+        answers = Answers(batch, rounds, cache, settings, self.decode)
         buyer = Buyer(self.meter, cache, self.diagnose, self.retries, self.tokens())
         if self.recorder and not self.dry_run:
             answers.record_with(self.recorder, self.setup)

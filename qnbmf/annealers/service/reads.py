@@ -1,26 +1,14 @@
-"""What identifies a problem, and its samples as a call's arrays and back."""
+"""A problem's samples as a call's arrays and back."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from qnbmf.annealers.service.keys import problem_keys
 from qnbmf.qubo import Codes, QuboBatch
-from qnbmf.spending import Call, Reads, Recorder, Setup, fingerprint
-
-
-def problem_keys(batch: QuboBatch, rows: Iterable[int], settings: Any) -> dict[int, tuple[bytes, int]]:
-    """Return a hash of each row's problem under `settings`, and a count that tells the batch's equal rows apart."""
-    keys, seen = {}, Counter[bytes]()
-    shared = fingerprint(settings, batch.seed, batch.gram if batch.shares_gram else None)
-    for row in rows:
-        gram = None if batch.shares_gram else batch.gram[row]
-        problem = fingerprint(shared, gram, batch.correlation[row], None if batch.start is None else batch.start[row])
-        seen[problem] += 1
-        keys[row] = problem, seen[problem]
-    return keys
+from qnbmf.spending import Call, Reads, Recorder, Setup
 
 
 def local_ids(recorder: Recorder, setup: Setup, batch: QuboBatch, rows: Iterable[int]) -> dict[int, str]:

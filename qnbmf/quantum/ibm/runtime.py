@@ -107,9 +107,6 @@ class IBMJobs(Jobs):
     def collect(self, job: str) -> Call:
         return self._wait(connection(self.device).service.job(job))
 
-    def seconds(self, answer: Call) -> float:
-        return answer.access_seconds
-
     def _wait(self, job: Any) -> Call:
         try:
             result = job.result()
