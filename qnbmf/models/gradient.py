@@ -27,6 +27,16 @@ class GradientClassifier(Model):
         """Return the logits of `rows` in training, and what is added to their mean cross-entropy."""
         return self.logits(rows), 0.0
 
+    def forward(self, samples: Tensor) -> Outputs:
+        """Return the outputs for a batch of samples, without dropout even in training mode, in which a fit ends."""
+        training = [module for module in self.modules() if module.training]
+        self.eval()
+        try:
+            return super().forward(samples)
+        finally:
+            for module in training:
+                module.training = True
+
     def infer(self, rows: Tensor) -> Outputs:
         return {"probabilities": self.logits(rows).to(rows.dtype).softmax(dim=1)}
 
