@@ -12,9 +12,9 @@ def honouring_signals(*trainers: Trainer) -> Iterator[None]:
     """End with status 143 after SIGTERM, where Lightning reports success, and keep Ctrl-C a KeyboardInterrupt."""
     try:
         yield
-    except SystemExit:
+    except SystemExit as stop:
         if not any(trainer.received_sigterm for trainer in trainers):
-            if any(trainer.interrupted for trainer in trainers):
+            if stop.code == 1 and isinstance(stop.__context__, KeyboardInterrupt):  # Lightning's answer to Ctrl-C.
                 raise KeyboardInterrupt from None
             raise
     if any(trainer.received_sigterm for trainer in trainers):

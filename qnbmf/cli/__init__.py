@@ -5,12 +5,15 @@ import atexit
 import gc
 import importlib
 import io
+import os
 import sys
 from collections.abc import Sequence
 
 from qnbmf import __version__
+from qnbmf.cli.configs import own_classes
 from qnbmf.cli.status import status_line
 from qnbmf.errors import DryRun, QnbmfError
+from qnbmf.parsing import parsing
 from qnbmf.progress import activity
 
 # Each command's module, which has `run(command, arguments)`, and its line of help.
@@ -30,9 +33,8 @@ _COMMANDS = {
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run one command. An error that is the user's to fix ends in one message, without a traceback."""
-    if arguments is None:  # The process is ours. Scanning torch's objects for garbage would add a second or two.
-        gc.set_threshold(10_000)
-        atexit.register(gc.freeze)
+    if arguments is None:
+        _tune_process()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # As stderr does, for what the locale cannot spell.
     arguments = list(sys.argv[1:] if arguments is None else arguments)
@@ -47,7 +49,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
     command = parser.parse_args(arguments[:1] or ["--help"]).command
     try:
-        with status_line(f"qnbmf {command} is working"):
+        with status_line(f"qnbmf {command} is working"), own_classes(), parsing():
             with activity("Loading the libraries"):
                 module = importlib.import_module(f"qnbmf.cli.{_COMMANDS[command][0]}")
             module.run(command, arguments[1:])
@@ -57,3 +59,13 @@ def main(arguments: Sequence[str] | None = None) -> None:
         raise SystemExit(f"qnbmf {command}: {error}") from error
     except KeyboardInterrupt:
         raise SystemExit(130) from None
+
+
+def _tune_process() -> None:
+    """Change the settings that only the owner of a process may change."""
+    gc.set_threshold(10_000)  # Scanning torch's objects for garbage would add a second or two.
+    atexit.register(gc.freeze)
+    # After each operation, torch's threads spin for milliseconds on the cores that our kernels need next. This ends
+    # that after a fraction of one. GNU OpenMP reads it when torch is imported, and prefers it to a wait policy.
+    if "OMP_WAIT_POLICY" not in os.environ:
+        os.environ.setdefault("GOMP_SPINCOUNT", "10000")

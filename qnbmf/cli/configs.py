@@ -1,19 +1,21 @@
 """Finding and reading configs and the classes that they name, and `qnbmf configs`."""
 
 import argparse
-import importlib
+import contextlib
 import io
-import os
-import re
 import sys
-from collections.abc import Iterable
+import traceback
+from collections.abc import Iterable, Iterator, Sequence
+from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
 import qnbmf
 from qnbmf.errors import InputError
+from qnbmf.parsing import read_config as read_config
 
 FOLDER = Path(qnbmf.__file__).with_name("configs")
-_DOTTED_NAME = re.compile(r"(?<![\w./\\-])([^\W\d][\w.]*)\.(\w+)")
+# The functions that turn a class path into its class: jsonargparse's, and the one behind `pydoc.locate`.
+_CLASS_LOADERS = {("jsonargparse", "import_object"), ("pydoc", "safeimport")}
 
 
 def find_config(name: str) -> Path:
@@ -26,29 +28,40 @@ def find_config(name: str) -> Path:
     return bundled
 
 
-def read_config(path: os.PathLike[str]) -> str:
-    """Return the text of a config, which is UTF-8 whatever the locale, with the user's own classes made importable."""
+class _OwnClasses:
+    """Finds a module in `folder` when a class path names it, and for no other import.
+
+    So no file there runs because a label looks like a class path, or because a library looks for its name.
+    """
+
+    def __init__(self, folder: str) -> None:
+        self.folder = folder
+
+    def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> ModuleSpec | None:
+        frames = traceback.walk_stack(sys._getframe(1))
+        callers = ((frame.f_globals.get("__name__", "").partition(".")[0], frame.f_code.co_name) for frame, _ in frames)
+        importer = next(caller for caller in callers if "importlib" not in caller[0])
+        if path is not None or importer not in _CLASS_LOADERS:
+            return None
+        if spec := PathFinder.find_spec(name, [self.folder]):
+            sys.path.append(self.folder)  # For the modules that this one imports, and for spawned processes.
+        return spec
+
+
+@contextlib.contextmanager
+def own_classes() -> Iterator[None]:
+    """Meanwhile, let a class path such as `mine.Annealer` name a module in the current folder."""
+    finder, search_path = _OwnClasses(str(Path.cwd())), list(sys.path)
+    sys.meta_path.append(finder)
     try:
-        text = Path(path).read_text("utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path} is not UTF-8 text ({error}). Save it as UTF-8.") from error
-    import_own_classes(re.split(r"(?:^|\s)#", line)[0] for line in text.splitlines())
-    return text
+        yield
+    finally:
+        sys.meta_path.remove(finder)
+        sys.path[:] = search_path
 
 
 def import_own_classes(texts: Iterable[str]) -> None:
-    """Let Python find the modules in the current folder, if `texts` name something in one, such as `mine.Annealer`.
-
-    Otherwise that folder stays off the path, so that no file there runs just because a library looks for its name.
-    """
-    for module, name in (match.groups() for text in texts for match in _DOTTED_NAME.finditer(text)):
-        path = Path(*module.split("."))
-        is_class = name[0].isupper() and not name.isupper()  # As opposed to a function, or a suffix such as .CSV.
-        if Path(f"{path}.py").is_file() or (path / "__init__.py").is_file():
-            if str(Path.cwd()) not in sys.path:
-                sys.path.append(str(Path.cwd()))
-            if is_class:  # A checkpoint's model must be defined before the config is parsed.
-                importlib.import_module(module)
+    """Needs no call: every command runs under `own_classes`."""
 
 
 def run(command: str, arguments: list[str]) -> None:

@@ -3,12 +3,13 @@
 import argparse
 import inspect
 import json
+import pydoc
 import sys
 import warnings
 from pathlib import Path
 from typing import Any, NoReturn
 
-import jsonargparse.typing
+import yaml
 from lightning.pytorch.cli import LightningArgumentParser, LightningCLI
 from lightning.pytorch.utilities.exceptions import MisconfigurationException
 
@@ -16,16 +17,17 @@ from qnbmf import checkpoints, models
 from qnbmf.annealers import describe
 from qnbmf.callbacks import LastCheckpoint, PredictionWriter
 from qnbmf.callbacks.signals import honouring_signals
-from qnbmf.cli.configs import find_config, import_own_classes, read_config
+from qnbmf.cli.configs import find_config
 from qnbmf.cli.sources import data_arguments
 from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, settings_error
 from qnbmf.integration.records import RecordCalls
 from qnbmf.models import Model
 from qnbmf.output import replacing
+from qnbmf.parsing import read_config
 from qnbmf.progress import activity
 from qnbmf.spending import refuse_tokens
-from qnbmf.training import CONFIG_FORMAT, Trainer, quiet, restrict_configs
+from qnbmf.training import CONFIG_FORMAT, Trainer, quiet
 
 _ACTIVITIES = {"fit": "Training", "validate": "Validating", "test": "Testing", "predict": "Predicting"}
 
@@ -48,9 +50,6 @@ class _Cli(LightningCLI):
 
     def __init__(self, command: str, arguments: list[str]) -> None:
         self.command = command
-        restrict_configs()
-        # It would read configs, and the files that they include, in the locale's encoding.
-        jsonargparse.typing.Path.read_text = read_config  # type: ignore[assignment]
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", message="LightningCLI's args parameter")
             super().__init__(
@@ -151,13 +150,11 @@ def _complete(command: str, arguments: list[str]) -> list[str]:
     scanner.add_argument("--ckpt_path")
     data = arguments[0] if command == "predict" and arguments and not arguments[0].startswith("-") else None
     known, options = scanner.parse_known_args(arguments[1:] if data else arguments)
-    import_own_classes(options)
-    completed = []
-    for config in map(find_config, known.config):
-        read_config(config)  # For the classes that it names.
-        completed.append(f"--config={config}")
+    configs = list(map(find_config, known.config))
+    completed = [f"--config={config}" for config in configs]
     if known.ckpt_path:
         checkpoint = checkpoints.read(_checkpoint_file(known.ckpt_path))
+        _import_models(configs, options)
         completed += [f"--ckpt_path={known.ckpt_path}", _model_argument(checkpoint)]
         completed += data_arguments(Path(data), checkpoint) if data else []
     elif data:
@@ -165,6 +162,33 @@ def _complete(command: str, arguments: list[str]) -> list[str]:
     if command == "predict" and any(option.partition("=")[0] == "--out" for option in options):
         completed.append("--trainer.logger=false")  # It would only leave an empty run behind.
     return completed + options
+
+
+def _import_models(configs: list[Path], options: list[str]) -> None:
+    """Import the models that `configs` and `options` name. A checkpoint imports nothing, not even its own model."""
+    scanner = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    scanner.add_argument("--model", "--model.class_path", action="append", default=[])
+    for config in configs:
+        if isinstance(sections := _loaded(read_config(config)), dict):
+            _import_model(sections.get("model"), config.parent)
+    for option in scanner.parse_known_args(options)[0].model:
+        _import_model(_loaded(option), Path())
+
+
+def _import_model(model: Any, folder: Path) -> None:
+    """`model` is a class path, a mapping with one, or the name of a file in `folder` that holds such a mapping."""
+    if isinstance(model, str) and (folder / model).is_file():
+        model = _loaded(read_config(folder / model))
+    class_path = model.get("class_path") if isinstance(model, dict) else model
+    if isinstance(class_path, str) and "." in class_path:
+        pydoc.locate(class_path)
+
+
+def _loaded(text: str) -> Any:
+    try:
+        return yaml.safe_load(text)
+    except yaml.YAMLError:  # The parser then names the cause.
+        return None
 
 
 def _model_argument(checkpoint: dict[str, Any]) -> str:
