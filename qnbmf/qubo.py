@@ -2,9 +2,9 @@
 
 import contextlib
 import copy
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeAlias
+from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -16,8 +16,11 @@ from qnbmf.errors import InputError
 Floats: TypeAlias = NDArray[np.float64]
 Codes: TypeAlias = NDArray[np.uint8]
 Flags: TypeAlias = NDArray[np.bool_]
+Parts: TypeAlias = Literal["nonnegative", "signed"]
+T = TypeVar("T")
 
 MAX_RANK = 1024
+MAX_GPU_RANK = 4096  # A `QuboBatch` takes it on any device, so that what was trained on a GPU works without one.
 _LARGEST = 1e100  # Squares of coefficients must not overflow.
 _CHUNK_CELLS = 2**17  # `energies` works on pieces that stay in the CPU's cache.
 
@@ -25,9 +28,10 @@ _CHUNK_CELLS = 2**17  # `energies` works on pieces that stay in the CPU's cache.
 def _array(values: ArrayLike | Tensor, dtype: type) -> NDArray[Any]:
     """Return `values` as an array whose memory torch and the kernels can share, copied only if need be."""
     if isinstance(values, Tensor):
-        values = values.detach().cpu().double()  # NumPy has no bfloat16.
-    array: NDArray[Any] = np.require(np.asarray(values), dtype, ["C", "W", "E"])
-    return array.copy() if min(array.strides, default=0) < 0 else array  # One reversed row counts as "C".
+        values = values.detach().cpu().double().numpy()  # NumPy has no bfloat16.
+    array: NDArray[Any] = np.asarray(values, order="C").astype(dtype, copy=False)
+    is_reversed = min(array.strides, default=0) < 0  # One reversed row counts as "C".
+    return array.copy() if is_reversed or not array.flags.writeable else array
 
 
 def _coefficients(name: str, values: ArrayLike | Tensor) -> Floats:
@@ -36,6 +40,91 @@ def _coefficients(name: str, values: ArrayLike | Tensor) -> Floats:
         index = np.argwhere(~(np.abs(array) <= _LARGEST))[0].tolist()
         raise InputError(f"{name} holds {array[tuple(index)]:g} at index {index}. It must lie within ±1e100.")
     return array
+
+
+def _bits(name: str, values: ArrayLike | Tensor) -> Codes:
+    array = _numpy(values)
+    if not (array.max(initial=0) <= 1 if array.dtype == np.uint8 else ((array == 0) | (array == 1)).all()):
+        raise InputError(f"{name} must hold only 0 and 1.")
+    return _array(array, np.uint8)
+
+
+def _numpy(values: ArrayLike | Tensor) -> NDArray[Any]:
+    return values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
+
+
+def _is_on_device(values: object) -> bool:
+    return isinstance(values, Tensor) and not values.is_cpu
+
+
+def is_recording() -> bool:
+    """Return whether torch is tracing or exporting. It then records only what tensors do."""
+    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+
+
+@dataclass(slots=True)
+class _Held:
+    """Values as they were given, and their copy on the host once there is one."""
+
+    given: Any
+    array: Any
+
+
+class _ReadAsArray(Generic[T]):
+    """A field that may hold a tensor on any device, and reads back as an array. The first read makes the only copy."""
+
+    def __init__(self, convert: Callable[[str, Tensor], T]) -> None:
+        self.convert = convert
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    def __set__(self, instance: object, values: T | Tensor) -> None:
+        instance.__dict__[self.name] = _Held(values, None if isinstance(values, Tensor) else values)
+
+    def __get__(self, instance: object, owner: type | None = None) -> T:
+        if instance is None:
+            raise AttributeError(self.name)  # This tells `dataclass` that the field has no default.
+        held = instance.__dict__[self.name]
+        if held.array is None and held.given is not None:
+            held.array = self.convert(self.name, held.given)
+        return held.array
+
+
+def _given(instance: object, name: str) -> Any:
+    """Return what a `_ReadAsArray` field holds, without copying it."""
+    return instance.__dict__[name].given
+
+
+def _tensor(values: NDArray[Any] | Tensor) -> Tensor:
+    return values if isinstance(values, Tensor) else torch.from_numpy(values)
+
+
+def _energies(gram: Tensor, correlation: Tensor, h: Tensor) -> Tensor:
+    fields = h @ gram if gram.ndim == 2 else (h[:, None] @ gram)[:, 0]
+    return fields.sub_(correlation, alpha=2).mul_(h).sum(dim=1)
+
+
+class Terms(NamedTuple):
+    """The `gram`, `correlation`, `offset` and `start` of a `QuboBatch`, as tensors on its device."""
+
+    gram: Tensor
+    correlation: Tensor
+    offset: Tensor
+    start: Tensor | None
+
+    def energies(self, codes: Tensor) -> Tensor:
+        """Return hᵀGh − 2bᵀh + c for each row h of `codes`, shape (rows,)."""
+        with torch.autocast(codes.device.type, enabled=False):
+            return _energies(self.gram, self.correlation, codes.to(self.gram.dtype)) + self.offset
+
+
+class Found(NamedTuple):
+    """The `codes` as uint8, their `energies`, and which are `proven` optimal, as tensors."""
+
+    codes: Tensor
+    energies: Tensor
+    proven: Tensor
 
 
 def in_order(labels: Iterable[Hashable]) -> list[Any]:
@@ -61,13 +150,46 @@ def _check_rank(rank: int) -> None:
         raise InputError(f"A QUBO must have from 1 to {MAX_RANK:,} variables, not {rank:,}.")
 
 
+def _assign(instance: object, **fields: Any) -> None:
+    """Set fields of a frozen dataclass."""
+    for name, value in fields.items():
+        object.__setattr__(instance, name, value)
+
+
+def _checked_terms(gram: Any, correlation: Any, offset: Any) -> tuple[Any, Any, Any]:
+    """Return a symmetric G, b and c: as tensors if b lies on a device, and else as float64 arrays."""
+    like = None
+    if _is_on_device(correlation):
+        like = correlation.new_empty(0, dtype=torch.promote_types(correlation.dtype, torch.float32))
+
+    def placed(name: str, values: Any) -> Any:
+        values = values if like is not None and _is_on_device(values) else _coefficients(name, values)
+        return values if like is None else _tensor(values).detach().to(like)
+
+    gram, correlation = placed("gram", gram), placed("correlation", correlation)
+    shape = tuple(correlation.shape)
+    if len(shape) != 2 or not 1 <= shape[1] <= MAX_GPU_RANK:
+        raise InputError(f"correlation must have shape (rows, rank) with a rank from 1 to {MAX_GPU_RANK}, not {shape}.")
+    rows, rank = shape
+    if gram.shape not in {(rank, rank), (rows, rank, rank)}:
+        raise InputError(f"gram must have shape {(rank, rank)} or {(rows, rank, rank)}, not {tuple(gram.shape)}.")
+    if offset is None:
+        offset = np.zeros(rows) if like is None else like.new_zeros(rows)
+    elif (offset := placed("offset", offset)).shape != (rows,):
+        raise InputError(f"offset must have shape {(rows,)}, not {tuple(offset.shape)}.")
+    doubled = np.add(gram, gram.mT, order="C") if like is None else gram + gram.mT
+    return doubled / 2, correlation, offset
+
+
 @dataclass(frozen=True, init=False, eq=False)
 class QuboBatch:
     """One QUBO for each of m rows: minimise hᵀGh − 2bᵀh + c over h in {0, 1}ᵏ.
 
     For a sample v and a basis W, G = WWᵀ, b = Wv and c = ‖v‖² make this ‖v − hW‖².
 
-    Arrays and tensors of any device are taken. `gram`, `correlation` and `offset` read back as float64 arrays.
+    Arrays and tensors are taken. If `correlation` is a tensor on a GPU or another device, the batch stays there, and
+    `tensors` gives its terms without a wait. On every device, `gram`, `correlation` and `offset` read back as float64
+    arrays, and `start` as an array of uint8. The first such read copies from the device, and checks the values.
 
     Args:
         gram: G, shape (k, k) if all rows share it, else (m, k, k). It is stored as (G + Gᵀ)/2.
@@ -76,14 +198,17 @@ class QuboBatch:
         start: Codes to start from, shape (m, k), such as those of the previous epoch.
         seed: Joins the annealer's own seed. Models derive it from their seed and the epoch.
         indices: The index of the sample behind each row, shape (m,), for records. No result depends on it.
+        parts: States that G is positive semidefinite, as WWᵀ is, and whether the parts in W are "nonnegative" or
+            "signed". An annealer on a device then need not wait for it to find that out.
     """
 
-    gram: Floats
-    correlation: Floats
-    offset: Floats
-    start: Codes | None
-    seed: int
-    indices: NDArray[np.int64] | None
+    gram: _ReadAsArray[Floats] = _ReadAsArray(_coefficients)
+    correlation: _ReadAsArray[Floats] = _ReadAsArray(_coefficients)
+    offset: _ReadAsArray[Floats] = _ReadAsArray(_coefficients)
+    start: _ReadAsArray[Codes | None] = _ReadAsArray(_bits)
+    seed: int = 0
+    indices: NDArray[np.int64] | None = None
+    parts: Parts | None = None
 
     def __init__(
         self,
@@ -92,21 +217,20 @@ class QuboBatch:
         offset: ArrayLike | Tensor | None = None,
         start: ArrayLike | Tensor | None = None,
         seed: int = 0,
-        indices: ArrayLike | None = None,
+        indices: ArrayLike | Tensor | None = None,
+        parts: Parts | None = None,
     ) -> None:
-        gram, correlation = _coefficients("gram", gram), _coefficients("correlation", correlation)
-        if correlation.ndim != 2 or not 1 <= correlation.shape[1] <= MAX_RANK:
-            shape = correlation.shape
-            raise InputError(f"correlation must have shape (rows, rank) with a rank from 1 to {MAX_RANK}, not {shape}.")
-        rows, rank = correlation.shape
-        if gram.shape not in {(rank, rank), (rows, rank, rank)}:
-            raise InputError(f"gram must have shape {(rank, rank)} or {(rows, rank, rank)}, not {gram.shape}.")
-        offset = np.zeros(rows) if offset is None else _coefficients("offset", offset)
-        if offset.shape != (rows,):
-            raise InputError(f"offset must have shape {(rows,)}, not {offset.shape}.")
-        vars(self).update(gram=np.add(gram, gram.mT, order="C") / 2, correlation=correlation, offset=offset, seed=seed)
-        vars(self).update(start=None if start is None else self.as_codes(start, "start"))
-        vars(self).update(indices=None if indices is None else np.asarray(indices, np.int64).reshape(rows))
+        if is_recording():
+            raise InputError(
+                "An annealer cannot be traced or exported: the result would ignore its input. "
+                "Give a BinaryCoder annealer=TensorSearch(), or use TensorSearch().module(gram)."
+            )
+        if parts not in (None, "nonnegative", "signed"):
+            raise InputError(f'parts must be "nonnegative", "signed" or None, not {parts!r}.')
+        gram, correlation, offset = _checked_terms(gram, correlation, offset)
+        _assign(self, gram=gram, correlation=correlation, offset=offset, seed=seed, parts=parts)
+        _assign(self, start=None if start is None else self._as_start(start))
+        _assign(self, indices=None if indices is None else _array(indices, np.int64).reshape(len(self)))
 
     @classmethod
     def from_qubo(cls, qubo: ArrayLike | Tensor | Mapping[tuple[Any, Any], float]) -> Self:
@@ -160,25 +284,37 @@ class QuboBatch:
         return cls(quadratic[0] if shared else quadratic, linear / -2, offset)
 
     def __len__(self) -> int:
-        return len(self.correlation)
+        return len(_given(self, "correlation"))
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
-        """Return the batch of the given rows: a slice, indices or a mask."""
+        """Return the batch of the given rows, on the host: a slice, indices or a mask."""
         rows = np.arange(len(self))[rows]
         start = None if self.start is None else self.start[rows]
         indices = None if self.indices is None else self.indices[rows]
         gram = self.gram if self.shares_gram else self.gram[rows]
-        return type(self)(gram, self.correlation[rows], self.offset[rows], start, self.seed, indices)
+        return type(self)(gram, self.correlation[rows], self.offset[rows], start, self.seed, indices, self.parts)
 
     @property
     def rank(self) -> int:
         """The number of variables in each QUBO."""
-        return self.correlation.shape[1]
+        return _given(self, "correlation").shape[1]
 
     @property
     def shares_gram(self) -> bool:
         """Whether one Gram matrix serves all rows."""
-        return self.gram.ndim == 2
+        return _given(self, "gram").ndim == 2
+
+    @property
+    def is_on_device(self) -> bool:
+        """Whether the batch lies on a GPU or another device, and not on the host."""
+        return _is_on_device(_given(self, "correlation"))
+
+    @property
+    def tensors(self) -> Terms:
+        """The terms as tensors, where they lie. On the host they share the arrays' memory."""
+        gram, correlation, offset = (_tensor(_given(self, name)) for name in ("gram", "correlation", "offset"))
+        start = _given(self, "start")
+        return Terms(gram, correlation, offset, None if start is None else _tensor(start).to(gram.device, torch.uint8))
 
     def gram_of(self, row: int) -> Floats:
         """Return the Gram matrix of one row, shape (rank, rank)."""
@@ -187,7 +323,7 @@ class QuboBatch:
     def starting_from(self, codes: ArrayLike | Tensor) -> Self:
         """Return this batch with `codes` as its start."""
         batch = copy.copy(self)
-        vars(batch).update(start=self.as_codes(codes, "start"))
+        _assign(batch, start=self._as_start(codes))
         return batch
 
     def first_codes(self) -> Codes:
@@ -196,40 +332,46 @@ class QuboBatch:
 
     def as_codes(self, values: ArrayLike | Tensor, name: str = "codes") -> Codes:
         """Return `values` as one code for each row. Another shape, or anything but 0 and 1, is refused by `name`."""
-        array = values.detach().cpu().numpy() if isinstance(values, Tensor) else np.asarray(values)
-        if array.shape != (len(self), self.rank):
-            raise InputError(f"{name} must have shape {(len(self), self.rank)}, not {array.shape}.")
-        if not (array.max(initial=0) <= 1 if array.dtype == np.uint8 else ((array == 0) | (array == 1)).all()):
-            raise InputError(f"{name} must hold only 0 and 1.")
-        return _array(array, np.uint8)
+        return _bits(name, self._shaped(_numpy(values), name))
 
     def energies(self, codes: ArrayLike) -> Floats:
         """Return hᵀGh − 2bᵀh + c for each row h of `codes`, shape (rows,)."""
         given, energies, size = np.asarray(codes), self.offset.copy(), max(1, _CHUNK_CELLS // self.rank)
         gram = torch.from_numpy(self.gram)  # In torch, because NumPy's BLAS threads fight with torch's.
         for rows in (slice(first, first + size) for first in range(0, len(self), size)):
-            h = torch.from_numpy(given[rows].astype(np.float64))
-            fields = h @ gram if self.shares_gram else (h[:, None] @ gram[rows])[:, 0]
-            energies[rows] += fields.sub_(torch.from_numpy(self.correlation[rows]), alpha=2).mul_(h).sum(dim=1).numpy()
+            h, correlation = torch.from_numpy(given[rows].astype(np.float64)), torch.from_numpy(self.correlation[rows])
+            energies[rows] += _energies(gram if self.shares_gram else gram[rows], correlation, h).numpy()
         return energies
+
+    def _as_start(self, codes: Any) -> Codes | Tensor:
+        stays = self.is_on_device and _is_on_device(codes)
+        return self._shaped(codes.detach(), "start") if stays else self.as_codes(codes, "start")
+
+    def _shaped(self, codes: Any, name: str) -> Any:
+        if codes.shape != (len(self), self.rank):
+            raise InputError(f"{name} must have shape {(len(self), self.rank)}, not {tuple(codes.shape)}.")
+        return codes
 
 
 @dataclass(frozen=True, eq=False)
 class Solution:
     """The answer to a `QuboBatch` of m rows and k variables.
 
+    An answer that was found on a device stays there, and `tensors` gives it without a wait. `codes`, `energies` and
+    `proven` always read back as arrays.
+
     Attributes:
         codes: Shape (m, k), of 0 and 1.
-        energies: Shape (m,), computed by `QuboBatch.energies` and never taken from a service.
+        energies: Shape (m,), computed from the batch and never taken from a service.
         proven: Shape (m,): whether no other code has a lower energy, rounding apart.
-        seconds: Wall time.
+        seconds: Wall time. On a GPU, only the time that it took to queue the work.
         totals: Further figures that add up over batches, such as calls or device time.
         means: Further figures that are means over the rows, such as the fraction of broken chains.
     """
 
-    codes: Codes
-    energies: Floats
-    proven: Flags
+    codes: _ReadAsArray[Codes] = _ReadAsArray(_bits)
+    energies: _ReadAsArray[Floats] = _ReadAsArray(_coefficients)
+    proven: _ReadAsArray[Flags] = _ReadAsArray(lambda _, flags: _numpy(flags))
     seconds: float = 0.0
     totals: Mapping[str, float] = field(default_factory=dict)
     means: Mapping[str, float] = field(default_factory=dict)
@@ -238,18 +380,40 @@ class Solution:
     def of(
         cls,
         batch: QuboBatch,
-        codes: ArrayLike,
-        proven: ArrayLike = False,
+        codes: ArrayLike | Tensor,
+        proven: ArrayLike | Tensor = False,
         totals: Mapping[str, float] | None = None,
         means: Mapping[str, float] | None = None,
     ) -> Self:
         """Check `codes` against `batch`, and compute their energies.
 
         `proven` is one flag for all rows, or one for each. `totals` and `means` become the attributes of those names.
+        A boolean tensor on the batch's device needs no check of its values, so it stays there.
         """
+        if isinstance(codes, Tensor) and codes.dtype == torch.bool and batch.is_on_device and _is_on_device(codes):
+            energies = batch.tensors.energies(batch._shaped(codes, "codes"))
+            flags = _flags_beside(codes, proven)
+            return cls(codes.to(torch.uint8), energies, flags, 0.0, totals or {}, means or {})
         checked = batch.as_codes(codes)
-        flags = np.full(len(batch), proven, dtype=np.bool_)
-        return cls(checked, batch.energies(checked), flags, 0.0, totals or {}, means or {})
+        proven = np.full(len(batch), _numpy(proven), dtype=np.bool_)
+        return cls(checked, batch.energies(checked), proven, 0.0, totals or {}, means or {})
+
+    @property
+    def tensors(self) -> Found:
+        """The codes, energies and proofs as tensors, where they were found."""
+        return Found(*(_tensor(_given(self, name)) for name in Found._fields))
+
+    def timed(self, seconds: float, totals: Mapping[str, float]) -> Self:
+        """Return this solution with other `seconds` and `totals`. Unlike `dataclasses.replace`, it moves nothing."""
+        solution = object.__new__(type(self))
+        vars(solution).update(vars(self), seconds=seconds, totals=totals)
+        return solution
+
+
+def _flags_beside(codes: Tensor, flags: Any) -> Tensor:
+    if isinstance(flags, bool):  # Filling does not wait for the device, as a copy to it does.
+        return codes.new_full((len(codes),), flags)
+    return torch.as_tensor(flags, dtype=torch.bool, device=codes.device).expand(len(codes))
 
 
 def derive_seed(*keys: int) -> int:

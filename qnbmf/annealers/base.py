@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import numpy as np
+from torch import Tensor
 
 from qnbmf.annealers.timing import clock
 from qnbmf.qubo import QuboBatch, Solution
@@ -15,7 +16,8 @@ class Annealer(ABC):
     """Finds a low-energy code for each row of a `QuboBatch`.
 
     A subclass is a frozen dataclass of settings that implements `solve`. Models also take any plain callable from a
-    `QuboBatch` to a `Solution`.
+    `QuboBatch` to a `Solution`. Either reads the batch's terms as NumPy arrays, whatever its device. One that works on
+    the device reads `QuboBatch.tensors` instead.
 
     Attributes:
         never_worse: Whether no row's code is ever worse than `QuboBatch.start`, so that callers need not compare.
@@ -32,11 +34,15 @@ class Annealer(ABC):
         solution = self.solve(batch) if len(batch) else Solution.of(batch, np.zeros((0, batch.rank)))
         seconds = clock() - began
         local = {"calls": 1, "anneal_seconds": seconds, "access_seconds": 0.0} if len(batch) else {}
-        return dataclasses.replace(solution, seconds=seconds, totals={**local, **solution.totals})
+        return solution.timed(seconds, {**local, **solution.totals})
 
     @abstractmethod
     def solve(self, batch: QuboBatch) -> Solution:
         """Answer a batch of at least one row, through `Solution.of`."""
+
+    def traceable_codes(self, gram: Tensor, correlation: Tensor) -> Tensor | None:
+        """Return the codes for `gram` and `correlation` by tensor operations alone, or None if this annealer cannot."""
+        return None
 
 
 def describe(annealer: Callable[[QuboBatch], Solution]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Annealers around other annealers: local polishing, an audit against the optimum, and a record."""
 
-import dataclasses
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -94,7 +93,7 @@ class Audited(Wrapper):
 
     def __call__(self, batch: QuboBatch) -> Solution:
         solution = super().__call__(batch)
-        return dataclasses.replace(solution, seconds=solution.seconds - solution.totals.get("audit_seconds", 0.0))
+        return solution.timed(solution.seconds - solution.totals.get("audit_seconds", 0.0), solution.totals)
 
     def solve(self, batch: QuboBatch) -> Solution:
         answer = self.annealer(batch)
@@ -138,23 +137,21 @@ class Recorded(Wrapper):
 
     def solve(self, batch: QuboBatch) -> Solution:
         seeds = [batch.seed, *(derive_seed(batch.seed, read) for read in range(1, self.reads))]
-        runs = [
-            self.annealer(QuboBatch(batch.gram, batch.correlation, batch.offset, batch.start, seed, batch.indices))
-            for seed in seeds
-        ]
+        runs = [self.annealer(QuboBatch(*batch.tensors, seed, batch.indices, batch.parts)) for seed in seeds]
         codes = np.stack([batch.as_codes(run.codes) for run in runs], axis=1)
         totals = {name: sum(run.totals.get(name, 0) for run in runs) for name in runs[0].totals}
         if self.recorder:
-            self._write(self.recorder, batch, codes, totals.get("anneal_seconds", sum(run.seconds for run in runs)))
+            self._write(self.recorder, batch, codes, sum(run.seconds for run in runs))
         best = np.argmin([batch.energies(run.codes) for run in runs], axis=0)
         means = {name: float(np.mean([run.means[name] for run in runs])) for name in runs[0].means}
         proven = np.any([run.proven for run in runs], axis=0)
         return Solution.of(batch, codes[np.arange(len(batch)), best], proven, totals, means)
 
     def _write(self, recorder: Recorder, batch: QuboBatch, codes: Codes, seconds: float) -> None:
-        """Record `codes`, shape (rows, reads, rank), as one call, whose time the rows share equally."""
+        """Record `codes`, shape (rows, reads, rank), as one call, whose wall time the rows share equally."""
         ids, once = local_ids(recorder, self._setup, batch, range(len(batch))), np.ones(self.reads, np.int64)
-        call = Call(self.reads, len(batch), {}, anneal_seconds=seconds, id=fingerprint(list(ids.values()))[:16].hex())
+        name = fingerprint(list(ids.values()))[:16].hex()
+        call = Call(self.reads, len(batch), {}, timing={"wall_seconds": seconds}, anneal_seconds=seconds, id=name)
         reads = {ids[row]: Reads(codes[row], once, seconds / len(batch)) for row in ids}
         recorder.add_calls(self._setup, [(call, reads)])
 
