@@ -10,6 +10,7 @@ from qnbmf.annealers.local import AutoAnnealer, ExactSolver, GreedyAnnealer, Sim
 from qnbmf.annealers.pyqubo import PyQUBOAnnealer
 from qnbmf.annealers.qpu import DWaveAnnealer
 from qnbmf.annealers.samplers import DimodAnnealer
+from qnbmf.annealers.tensor_search import TensorSearch
 from qnbmf.annealers.wrappers import Audited, Polished, Recorded
 
 __all__ = [
@@ -26,6 +27,7 @@ __all__ = [
     "PyQUBOAnnealer",
     "Recorded",
     "SimulatedAnnealer",
+    "TensorSearch",
     "describe",
     "to_bqms",
 ]
