@@ -1,27 +1,125 @@
+"""Work on a GPU. Without one, these tests run on a pretend device, and the kernels in Triton's interpreter."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
 import pytest
 import torch
 
 from qnbmf import models
-from qnbmf.annealers import AutoAnnealer, ExactSolver, SimulatedAnnealer
+from qnbmf.annealers import (
+    Annealer,
+    AutoAnnealer,
+    ExactSolver,
+    GreedyAnnealer,
+    Polished,
+    Recorded,
+    SimulatedAnnealer,
+    TensorSearch,
+    devices,
+)
+from qnbmf.annealers.gpu import plans
 from qnbmf.callbacks import PartPictures, PredictionWriter, ReconstructionPictures, UsagePictures
 from qnbmf.datamodules import DigitsDataModule
-from qnbmf.qubo import QuboBatch
-from qnbmf.testing import Conformance
+from qnbmf.errors import InputError
+from qnbmf.qubo import QuboBatch, Solution
+from qnbmf.testing import Conformance, awkward_batch, batch_of, brute_force, problem
 from qnbmf.training import Trainer
 from tests.models.examples import SMALL_MODELS
+from tests.pretend_gpu import HAS_GPU, gpu, no_waits  # noqa: F401
 
-pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no CUDA GPU")
+pytestmark = pytest.mark.usefixtures("gpu")
+needs_triton = pytest.mark.skipif(not devices.has_triton(), reason="Triton is not installed")
 
 
-def on_gpu(batch):
-    terms = batch.gram, batch.correlation, batch.offset
-    return QuboBatch(*(torch.from_numpy(term).cuda() for term in terms), batch.start, batch.seed)
+def on_gpu(batch, parts=None):
+    terms = (None if term is None else term.clone().cuda() for term in batch.tensors)
+    return QuboBatch(*terms, batch.seed, parts=parts)
+
+
+class OnTheDevice(Annealer):
+    def solve(self, batch):
+        return devices.solve(batch, 1024) or ExactSolver().solve(batch)
 
 
 class TestOnTheGpu(Conformance):
-    @pytest.fixture(params=[AutoAnnealer(), ExactSolver(), SimulatedAnnealer()], ids=repr)
+    @pytest.fixture(
+        params=[
+            OnTheDevice(),
+            AutoAnnealer(),
+            TensorSearch(),
+            ExactSolver(),
+            SimulatedAnnealer(),
+            Polished(TensorSearch()),
+            Recorded(TensorSearch(), reads=2, record=False),
+        ],
+        ids=repr,
+    )
     def annealer(self, request):
         return lambda batch: request.param(on_gpu(batch))
+
+
+@pytest.mark.parametrize("has_triton", [pytest.param(True, marks=needs_triton), False])
+def test_a_batch_of_known_parts_is_solved_on_its_device_without_a_wait(has_triton, monkeypatch):
+    monkeypatch.setattr(devices, "has_triton", lambda: has_triton)
+    host = batch_of(*problem(rank=9, rows=20), start=np.ones((20, 9)))
+    terms = [term.float().cuda() for term in host.tensors]
+    with no_waits():
+        solution = OnTheDevice()(QuboBatch(*terms, parts="nonnegative"))
+        assert all(values.is_cuda for values in solution.tensors)
+    np.testing.assert_allclose(solution.energies, brute_force(host), atol=1e-4)
+    assert solution.proven.all() == has_triton
+
+
+@pytest.mark.parametrize("case", ["indefinite", "missing cells"])
+def test_what_a_device_cannot_take_is_left_to_the_host(case):
+    assert devices.solve(on_gpu(awkward_batch(case)), 1024) is None
+
+
+@needs_triton
+@pytest.mark.parametrize(
+    ("rank", "lowest", "plan"),
+    [(40, 0, plans.DEFAULT), (40, -1, plans.DEFAULT), (100, 0, plans.DEFAULT), (100, -1, plans.SPARSE)],
+)
+def test_the_plan_follows_the_rank_and_the_sign_of_the_parts(rank, lowest, plan, monkeypatch):
+    monkeypatch.setattr(devices, "_by_kernels", lambda terms, plan: plan)
+    basis = np.random.default_rng(0).uniform(lowest, 1, (rank, 30)).astype(np.float32)  # G is singular, and rounded.
+    assert devices.solve(on_gpu(batch_of(basis, basis[:2])), 1024) == plan
+
+
+def test_a_value_that_is_not_finite_is_named_unless_the_parts_are_known():
+    batch = QuboBatch(torch.eye(2).cuda(), torch.tensor([[1, torch.nan]]).cuda())
+    with pytest.raises(InputError, match=r"correlation holds nan at index \[0, 1\]"):
+        OnTheDevice()(batch)
+
+
+def test_an_annealer_that_reads_arrays_gets_them_by_one_copy_of_each():
+    def threshold(batch):
+        assert (batch.gram.dtype, batch.start.dtype) == (np.float64, np.uint8)
+        return Solution.of(batch, batch.correlation > batch.gram.diagonal() / 2)
+
+    planted = torch.tensor([[1.0, 0, 1], [0, 1, 0]])
+    batch = QuboBatch(torch.eye(3).cuda(), planted.half().cuda(), start=planted.flip(0).cuda())
+    np.testing.assert_array_equal(threshold(batch).codes, planted)
+    with no_waits():
+        np.testing.assert_array_equal(GreedyAnnealer()(batch.starting_from(np.ones((2, 3)))).codes, planted)
+
+
+@pytest.mark.skipif(HAS_GPU, reason="it tests the pretend device")
+def test_the_pretend_device_notices_waits_and_mixed_devices():
+    with pytest.raises(AssertionError, match=r"waited at .*qubo\.py"), no_waits():
+        ExactSolver()(on_gpu(awkward_batch("plain")))
+    with pytest.raises(RuntimeError, match="same device"):
+        torch.ones(2).cuda() + torch.ones(2)
+
+
+@needs_triton
+def test_the_kernels_find_the_brute_force_minimum(pytestconfig):
+    # Triton reads the variable when it is imported, so this takes a new process.
+    environment = os.environ | {"TRITON_INTERPRET": "0" if HAS_GPU else "1"}
+    subprocess.run([sys.executable, "-m", "tests.kernel_job"], cwd=pytestconfig.rootpath, env=environment, check=True)
 
 
 @pytest.mark.parametrize("name", SMALL_MODELS)
