@@ -49,13 +49,17 @@ class _Announcer(event.Listener):
 event.register("numba:compile", _Announcer())
 
 
-class _UserFolder(caching.UserWideCacheLocator):
+# By their places in numba's own list, since their names changed in 0.62.
+_NamedFolder, _BesideSource, _NumbasUserFolder = caching.CacheImpl._locator_classes[:3]
+
+
+class _UserFolder(_NumbasUserFolder):  # type: ignore[misc, valid-type]
     def get_cache_path(self) -> str:
         return str(platformdirs.user_cache_path("qnbmf", appauthor=False) / "kernels")
 
 
 class _Folders(caching.CompileResultCacheImpl):
-    _locator_classes = (caching.UserProvidedCacheLocator, caching.InTreeCacheLocator, _UserFolder)
+    _locator_classes = (_NamedFolder, _BesideSource, _UserFolder)
 
 
 class _Cache(caching.FunctionCache):
