@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from qnbmf.annealers import devices
 from qnbmf.annealers.base import Annealer
 from qnbmf.annealers.timing import untimed
 from qnbmf.errors import InputError, check_at_least
@@ -25,6 +26,8 @@ def _compiled(module: str) -> Any:
 @dataclass(frozen=True)
 class AutoAnnealer(Annealer):
     """The default: an exact search within a budget, then a beam search for the rows that stay open.
+
+    A batch on a GPU is solved there, where its G allows. Only `width` then counts, and chooses the effort.
 
     Args:
         nodes: The budget of each exact search of a row. It counts nodes and not seconds, so that results repeat.
@@ -46,6 +49,8 @@ class AutoAnnealer(Annealer):
         check_at_least(0, nodes=self.nodes, width=self.width, reads=self.reads)
 
     def solve(self, batch: QuboBatch) -> Solution:
+        if (solution := devices.solve(batch, self.width)) is not None:
+            return solution
         convex = _compiled("kernels.convex").Convex.of(batch.gram)
         codes, proven = _compiled("stages").solve(
             convex, batch.correlation, batch.first_codes(), self.nodes, self.width, warm=batch.start is not None
