@@ -91,7 +91,9 @@ def retrying(
 
 
 def diagnose_status(service: str, status: object) -> Failure | None:
-    """Return the meaning of an HTTP status that says to try again, else None."""
+    """Return the meaning of an HTTP status that means the same on every service, else None."""
+    if status in (404, 410):
+        return Failure(f"The job is not known at {service}. A rerun sends it again.", refused=True, lost=True)
     if status == 429:
         cause = f"{service} is taking no more requests for now (429). Try later, or send fewer at once."
         return Failure(cause, transient=True, refused=True)

@@ -82,9 +82,14 @@ class Meter:
         """The seconds that this process has bought from the service."""
         return _spent[self.service]
 
+    @property
+    def left(self) -> float:
+        """The seconds that this process may still buy."""
+        return max(0.0, self.budget / self.processes - self.spent)
+
     def announce(self, stages: Mapping[str, Cost], note: str = "", show: bool = True) -> None:
         """Print what each stage of a run will cost. A dry run ends here, with `DryRun`."""
-        total, left = sum(stages.values(), Cost()), max(0.0, self.budget - self.spent * self.processes)
+        total, left = sum(stages.values(), Cost()), self.left * self.processes
         rows = {**stages, "total": total} if len(stages) > 1 else stages
         lines = [f"Paid work on {self.service}, less any answers in the cache{note}:"]
         for name, cost in rows.items():

@@ -92,8 +92,16 @@ def test_a_job_is_fetched_though_the_chip_was_recalibrated_during_the_outage(lea
     qpu.client.get_solvers(refresh=True)  # As the client does by itself after some minutes.
     np.testing.assert_allclose(annealer(batch).energies, brute_force(batch))
     assert len(leap.solved) == 1
+
+
+@pytest.mark.parametrize("named", [False, True])
+def test_a_job_for_the_former_working_graph_names_the_cause_and_a_rerun_uses_the_new_one(leap, named):
+    batch, settings = awkward_batch("plain"), {"solver": leap.solver["identity"]["name"] if named else None}
+    (annealer := DWaveAnnealer(**settings)).cost(1, 5)
+    leap.recalibrate()
     with pytest.raises(ServiceError, match="working graph has changed"):
-        annealer(awkward_batch("plain", rank=4, rows=1, seed=1))
+        annealer(batch)
+    np.testing.assert_allclose(DWaveAnnealer(**settings)(batch).energies, brute_force(batch))
 
 
 @pytest.mark.parametrize("name", ["packed", "embedding"])

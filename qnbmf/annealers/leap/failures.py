@@ -19,8 +19,6 @@ def diagnose(error: Exception) -> Failure:
         return Failure(_OFFLINE, lost=True)
     if kinds & {"SolverFailureError", "CanceledFutureError"}:
         return Failure("The job failed at D-Wave, or was cancelled. A rerun sends it again.", lost=True)
-    if status in (404, 410):
-        return Failure("D-Wave does not know the job. A rerun sends it again.", refused=True, lost=True)
     if kinds & {"Timeout", "RequestTimeout", "PollingTimeout", "TimeoutError"}:
         return Failure("The call to D-Wave timed out. It was not sent again, since it may still run.")
     if kinds & {"ConnectionError", "ChunkedEncodingError", "ContentDecodingError", "InvalidAPIResponseError"}:

@@ -65,9 +65,12 @@ class LeapJobs(Jobs):
             raise
 
     def _is_recalibrated(self) -> bool:
-        ours = self.sampler.solver
-        online = self.sampler.client.get_solvers(refresh=True, name=ours.name)
-        return any(solver.identity != ours.identity for solver in online)
+        """Whether the solver has another working graph now. The client's copies on disk are brought up to date."""
+        ours, client = self.sampler.solver, self.sampler.client
+        if not any(one.name == ours.name and one.identity != ours.identity for one in client.get_solvers(refresh=True)):
+            return False
+        client.get_solvers(refresh=True, name=ours.name)  # It keeps another copy for those who ask by name.
+        return True
 
     def _titled(self, label: str) -> str:
         return f"{self.title} {label}" if self.title else label

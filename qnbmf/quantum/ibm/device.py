@@ -105,7 +105,7 @@ class IBMDevice(SamplingBackend):
         return call.arrays["shots"]
 
     def _buy(self, key: bytes, cache: AnswerCache, circuit: Any, values: NDArray[np.float64]) -> Call:
-        jobs = runtime.IBMJobs(self.device, self.meter.budget / self.meter.processes - self.meter.spent)
+        jobs = runtime.IBMJobs(self.device, self.meter.left)
         submit = functools.partial(jobs.submit, self.pub(circuit, values), self.shots)
         buyer = Buyer(self.meter, cache, runtime.diagnose, runtime.RETRIES, runtime.tokens())
         try:

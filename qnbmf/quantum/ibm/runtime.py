@@ -63,7 +63,7 @@ def diagnose(error: Exception) -> Failure:
     kinds = {kind.__name__ for kind in type(error).__mro__}
     # The SDK wraps the error that has the status. It gives −1 where the line failed, or its own retries ran out.
     status = getattr(error, "status_code", None) or getattr(error.__context__, "status_code", None)
-    if status in (404, 410) or kinds & {"RuntimeJobFailureError", "RuntimeInvalidStateError", "RuntimeJobNotFound"}:
+    if kinds & {"RuntimeJobFailureError", "RuntimeInvalidStateError", "RuntimeJobNotFound"}:
         return Failure(
             "The job failed at IBM, was cancelled, or is not known there. A rerun sends it again.", lost=True
         )
