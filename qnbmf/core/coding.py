@@ -14,7 +14,7 @@ from qnbmf.annealers import Annealer
 from qnbmf.core.objective import Objective, stacked
 from qnbmf.core.products import Rounded, correlate
 from qnbmf.core.statistics import has_missing, outer
-from qnbmf.qubo import Codes, Flags, Floats, QuboBatch, Solution
+from qnbmf.qubo import Codes, Flags, Floats, Parts, QuboBatch, Solution
 
 Solver: TypeAlias = Callable[[QuboBatch], Solution]
 
@@ -100,6 +100,9 @@ def solve(
         rounded: As in `Batch`.
     """
     codes, errors, solutions = np.empty((rows.shape[0], len(basis)), np.uint8), np.empty(rows.shape[0]), []
+    parts: Parts | None = None
+    if objective.prior is None:  # A prior above ½ lowers G's diagonal, which can leave G indefinite.
+        parts = "signed" if objective.signed else "nonnegative"
     is_trusted = isinstance(annealer, Annealer)
     may_be_worse = keep is not None and not (isinstance(annealer, Annealer) and annealer.never_worse)
     for span, gram, correlation, squares in quadratic_forms(rows, basis, offset, objective, rounded):
@@ -107,7 +110,7 @@ def solve(
         # Rounding removes the last bits, which vary with the batch and the threads, and would break ties anew.
         terms = (term.to(basis.dtype) for term in (gram, correlation, squares))
         own_start, own_indices = (None if values is None else values[span] for values in (start, indices))
-        batch = QuboBatch(*terms, own_start, seed, own_indices)  # type: ignore[call-arg,arg-type]
+        batch = QuboBatch(*terms, own_start, seed, own_indices, parts)  # type: ignore[call-arg,arg-type]
         solutions.append(solution := annealer(batch))
         codes[span] = batch.as_codes(solution.codes, "The annealer's codes")
         errors[span] = solution.energies if is_trusted else batch.energies(codes[span])
