@@ -29,7 +29,10 @@ def test_config_runs(path, capsys, request):
     for command in re.findall(r"^# First run: qnbmf (.*)", text, re.MULTILINE):
         main([*shlex.split(command), *SMALL_FIT])
     capsys.readouterr()
-    if is_comparison(text):
+    if "annealers" in yaml.safe_load(text):
+        main(["benchmark", str(path), "--small", "--out", "out"])
+        assert set(pd.read_csv("out/summary.csv").annealer) == yaml.safe_load(text)["annealers"].keys()
+    elif is_comparison(text):
         main(["compare", str(path), "--small", "--out", "out"])
         assert set(pd.read_csv("out/results.csv").status) == {"done"}
         assert "is not drawn" not in capsys.readouterr().err

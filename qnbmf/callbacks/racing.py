@@ -1,49 +1,48 @@
 """Cumulative time to target (O'Malley et al., arXiv 1704.01605)."""
 
 import itertools
-import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
 from lightning.pytorch import Callback, Trainer
 
-from qnbmf.annealers import AutoAnnealer, GurobiSolver
-from qnbmf.annealers.bqm import coefficients
+from qnbmf.annealers import AutoAnnealer, GurobiSolver, to_bqms
+from qnbmf.annealers.timing import clock, untimed
 from qnbmf.errors import InputError, require
 from qnbmf.progress import activity
 from qnbmf.qubo import Codes, Floats, QuboBatch, Solution
 
-# Each takes QUBOs without offsets, each row's target and a limit in seconds. It returns its codes and its total time.
-Rival = Callable[[QuboBatch, Floats, float], tuple[Any, float]]
+# Each takes QUBOs without offsets, each row's target and a limit in seconds for a row. It returns its codes.
+Rival = Callable[[QuboBatch, Floats, float], Any]
 
 
-def _gurobi(batch: QuboBatch, targets: Floats, limit: float) -> tuple[Any, float]:
-    answers = list(GurobiSolver(limit).answers(batch, targets))
-    codes = [np.zeros(batch.rank) if answer.code is None else answer.code for answer in answers]
-    return codes, sum(answer.seconds for answer in answers)
+def _gurobi(batch: QuboBatch, targets: Floats, limit: float) -> Any:
+    with untimed():
+        require("gurobipy", "gurobi")
+    answers = GurobiSolver(limit).answers(batch, targets)
+    return [np.zeros(batch.rank) if answer.code is None else answer.code for answer in answers]
 
 
-def _tabu(batch: QuboBatch, targets: Floats, limit: float) -> tuple[Any, float]:
-    dimod, sampler = require("dimod", "dwave"), require("dwave.samplers", "dwave").TabuSampler()
+def _tabu(batch: QuboBatch, targets: Floats, limit: float) -> Any:
+    with untimed():
+        sampler = require("dwave.samplers", "dwave").TabuSampler()
     # On these dense QUBOs its own restarts and default tenure go round in circles, so it starts anew at random.
     settings = {"num_restarts": 0, "tenure": min(20, batch.rank // 2), "coefficient_z_first": 1000, "lower_bound_z": 0}
-    codes, seconds = [], 0.0
-    for row, target in enumerate(targets):
-        bqm, began = dimod.BQM(*coefficients(batch, row), 0.0, "BINARY"), time.perf_counter()
+    codes = []
+    for bqm, target in zip(to_bqms(batch), targets, strict=True):
+        began = clock()
         for attempt in itertools.count():
             found = sampler.sample(bqm, timeout=None, energy_threshold=target, seed=attempt, **settings).first
-            if found.energy <= target or time.perf_counter() - began > limit:
+            if found.energy <= target or clock() - began > limit:
                 break
-        seconds += time.perf_counter() - began
         codes.append([found.sample[part] for part in range(batch.rank)])
-    return codes, seconds
+    return codes
 
 
-def _default(batch: QuboBatch, targets: Floats, limit: float) -> tuple[Any, float]:
+def _default(batch: QuboBatch, targets: Floats, limit: float) -> Any:
     """It cannot stop at a target, so its whole search is timed."""
-    solution = AutoAnnealer()(batch)
-    return solution.codes, solution.seconds
+    return AutoAnnealer()(batch).codes
 
 
 _RIVALS: dict[str, Rival] = {"gurobi": _gurobi, "tabu": _tabu, "default": _default}
@@ -68,8 +67,9 @@ class _Watched:
 class TimeToTarget(Callback):
     """Times other solvers until they match the energy that the model's annealer reached, on each QUBO of training.
 
-    It logs `train/to_target/RIVAL_seconds`, summed over the epoch, and `RIVAL_missed`, the fraction of targets that the
-    rival did not reach. Rivals get no starting code. Any model with an `annealer` will do.
+    It logs `train/to_target/RIVAL_seconds`, the wall time summed over the epoch, and `RIVAL_missed`, the fraction of
+    targets that the rival did not reach. Rivals get no starting code. Any model with an `annealer` will do. To measure
+    solvers against the optimum, use `qnbmf benchmark`.
 
     Args:
         rivals: Gurobi, D-Wave's tabu search, and our default annealer.
@@ -96,8 +96,9 @@ class TimeToTarget(Callback):
             targets = reached + 1e-7 * np.abs(reached) + 1e-9  # The same code must count, however it is summed.
             for name in self.rivals if len(targets) else ():
                 with activity(f"Racing {name} to the targets of {len(targets):,} QUBOs"):
-                    codes, seconds = _RIVALS[name](qubos, targets, self.limit)
-                model.metrics.add_total(f"to_target/{name}_seconds", seconds)
+                    began = clock()
+                    codes = _RIVALS[name](qubos, targets, self.limit)
+                    model.metrics.add_total(f"to_target/{name}_seconds", clock() - began)
                 model.metrics.add_ratio(f"to_target/{name}_missed", (qubos.energies(codes) > targets).sum(), len(codes))
 
     def on_train_epoch_end(self, trainer: Trainer, model: Any) -> None:

@@ -7,9 +7,10 @@ from typing import Any
 import yaml
 from jsonargparse import get_loader
 
-from qnbmf.cli.configs import find_config, import_own_classes, read_config
+from qnbmf.cli.configs import find_config
 from qnbmf.cli.printing import print_table
 from qnbmf.errors import InputError, QnbmfError
+from qnbmf.parsing import read_config
 from qnbmf.progress import activity
 
 _SECTIONS = ("--model", "--data", "--trainer")
@@ -39,10 +40,9 @@ def _parser(command: str) -> argparse.ArgumentParser:
 
 def run(command: str, arguments: list[str]) -> None:
     """Run a comparison, and print its table."""
-    import_own_classes(arguments)
     arguments, options = _split(arguments)
     chosen = _parser(command).parse_args(arguments)
-    config = _read(find_config(chosen.config))
+    config = read_extended(find_config(chosen.config))
 
     with activity("Loading the libraries"):  # It takes seconds, which --help need not wait for.
         from qnbmf.workflows.comparison import Plan, compare
@@ -74,33 +74,41 @@ def _split(arguments: list[str]) -> tuple[list[str], dict[str, Any]]:
         elif name.endswith(".budget"):  # As a paid annealer advises, whichever line of the config holds it.
             own.append(f"--budget={value}")
         elif name.endswith(".dry_run"):
-            own += ["--dry_run"] if _load(value, name) else []
+            own += ["--dry_run"] if load_yaml(value, name) else []
         else:
-            options[name.removeprefix("--")] = _load(value, name)
+            options[name.removeprefix("--")] = load_yaml(value, name)
     return own, options
 
 
-def _load(text: str, source: object) -> Any:
+def load_yaml(text: str, source: object) -> Any:
+    """Return the value of `text`. An error names its `source`."""
     try:
         return get_loader("yaml")(text)
     except yaml.YAMLError as error:
         raise InputError(f"{source} is not valid YAML: {error}") from error
 
 
-def _read(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
-    """Return the config in `path`, over the one that it extends. `models` and `vary` merge; other keys replace."""
+def read_extended(path: Path, children: tuple[Path, ...] = ()) -> dict[str, Any]:
+    """Return the config in `path`, over the one that it extends. Lines and axes merge; other keys replace."""
     if path.resolve() in children:
         raise InputError(f"{path} extends itself.")
-    if not isinstance(config := _load(read_config(path), path), dict):
-        raise InputError(f"{path} must hold keys such as `data` and `models`.")
+    if not isinstance(config := load_yaml(read_config(path), path), dict):
+        raise InputError(f"{path} must hold keys and their values. `qnbmf configs` lists examples.")
     if (name := config.pop("extends", None)) is None:
         return config
     beside = path.parent / str(name)
-    parent = _read(beside if beside.is_file() else find_config(str(name)), (*children, path.resolve()))
-    for key in ("models", "vary"):
+    parent = read_extended(beside if beside.is_file() else find_config(str(name)), (*children, path.resolve()))
+    for key in ("models", "vary", "annealers"):
         if isinstance(parent.get(key), dict) and isinstance(config.get(key), dict):
             config[key] = {name: value for name, value in (parent[key] | config[key]).items() if value is not False}
     return parent | config
+
+
+def named_annealer(text: str, lines: dict[str, Any]) -> tuple[str, Any]:
+    """Return a name that none of the `lines` has, and the annealer, for the `text` of an option --annealer."""
+    annealer = load_yaml(text, "--annealer")
+    name = str(annealer.get("class_path") if isinstance(annealer, dict) else annealer).rpartition(".")[2]
+    return f"{name} {len(lines) + 1}" if name in lines else name, annealer
 
 
 def _changed(config: dict[str, Any], chosen: argparse.Namespace) -> dict[str, Any]:
@@ -108,14 +116,13 @@ def _changed(config: dict[str, Any], chosen: argparse.Namespace) -> dict[str, An
     models = {str(name): line for name, line in config["models"].items()}
     _only(models, chosen.models or [], "--models")
     for text in chosen.annealer:
-        annealer = _load(text, "--annealer")
-        name = str(annealer.get("class_path") if isinstance(annealer, dict) else annealer).rpartition(".")[2]
-        models[f"{name} {len(models) + 1}" if name in models else name] = {"model.annealer": annealer}
+        name, annealer = named_annealer(text, models)
+        models[name] = {"model.annealer": annealer}
     vary = dict(config.get("vary") or {})
     for text in chosen.vary:
         axis, _, listed = text.partition("=")
         (old,) = _only(vary, [axis], "--vary").values()
-        new = _load(f"[{listed.strip('[]')}]", "--vary")
+        new = load_yaml(f"[{listed.strip('[]')}]", "--vary")
         vary[axis] = _only(old, new, f"--vary {axis}") if isinstance(old, dict) else new
     return config | {"models": models, "vary": vary} | ({"seeds": chosen.seeds} if chosen.seeds else {})
 

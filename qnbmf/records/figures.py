@@ -1,59 +1,61 @@
 """The figure of an analysis."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import pandas as pd
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from qnbmf.spending import Setup
+from qnbmf.records.plotting import STYLE, add_legend, draw_estimates, fix_scale, series_style, unsolved_key
+from qnbmf.records.record import CLOCKS
 
 _GROUP = ["annealer", "stage"]
+_TIMES = ["tts99", "tts99_low", "tts99_high"]
 
 
-def analysis_figure(
-    problems: pd.DataFrame, reads: pd.DataFrame, summary: pd.DataFrame, annealers: Mapping[str, Setup]
-) -> Figure:
+@rc_context(STYLE)
+def analysis_figure(problems: pd.DataFrame, reads: pd.DataFrame, summary: pd.DataFrame) -> Figure:
     """Draw four panels, with a colour for each annealer and stage. `summary` has a row for each of their epochs."""
-    figure = Figure((10, 7.5), layout="constrained")
+    figure = Figure((8, 6.6), layout="constrained")
     (success, time), (gap, chains) = figure.subplots(2, 2)
-    by_epoch, legend = summary.reset_index(), []
+    by_epoch, entries = summary.reset_index(), {}
+    groups = problems.groupby(_GROUP, sort=False)
     has_epochs = by_epoch.epoch.notna().any()
     if has_epochs:  # A test follows the fit.
         by_epoch["epoch"] = by_epoch.epoch.fillna(by_epoch.epoch.max() + 1)
-    for number, (names, own) in enumerate(problems.groupby(_GROUP, sort=False)):
-        colour, own_reads = f"C{number}", reads[reads.problem.isin(own.index)]
+    clock, *others = problems.clock.unique()
+    if others:
+        by_epoch[_TIMES] = np.nan
+    fix_scale(time, by_epoch[_TIMES], log=True)
+    for number, (names, own) in enumerate(groups):
+        style, own_reads = series_style(number), reads[reads.problem.isin(own.index)]
+        entries[", ".join(filter(None, names))] = Line2D([], [], **style)
+        _distribution(success, own.success_probability, style["color"])
+        _distribution(gap, own_reads.gap, style["color"], own_reads.occurrences)
+        _distribution(chains, own_reads.chain_breaks, style["color"], own_reads.occurrences)
         epochs = by_epoch[(by_epoch[_GROUP] == list(names)).all(axis=1)]
-        legend.append(Line2D([], [], color=colour, label=", ".join(filter(None, names))))
-        _distribution(success, own.success_probability, colour)
-        _distribution(gap, own_reads.gap, colour, own_reads.occurrences)
-        _distribution(chains, own_reads.chain_breaks, colour, own_reads.occurrences)
-        _times(time, epochs.epoch.to_numpy(float) if has_epochs else np.full(len(epochs), number), epochs, colour)
-    success.set(
-        title="Success probability", xlabel="fraction of reads at the optimum", ylabel="cumulative fraction of QUBOs"
-    )
-    gap.set(title="Gap", xlabel="energy above the optimum", ylabel="cumulative fraction of reads")
-    chains.set(title="Chain breaks", xlabel="fraction of a read's chains", ylabel="cumulative fraction of reads")
-    made_up = "\n(a mock's timings are made up)" if any(setup.mock for setup in annealers.values()) else ""
-    time.set(title=f"Time to solution at 99%{made_up}", ylabel="seconds: median, 95% interval")
-    time.set(xlabel="epoch" if has_epochs else "annealer", yscale="log")
+        x = epochs.epoch + 0.4 * ((number + 0.5) / len(groups) - 0.5) if has_epochs else [number]
+        draw_estimates(time, x, *epochs[_TIMES].to_numpy(float).T, **style)
+
+    success.set(xlabel="Success probability of a read", ylabel="Cumulative fraction of QUBOs")
+    gap.set(xlabel="Gap: energy above the optimum", ylabel="Cumulative fraction of reads")
+    chains.set(xlabel="Fraction of broken chains in a read", ylabel="Cumulative fraction of reads")
+    time.set(xlabel="Epoch" if has_epochs else "Annealer", ylabel=f"Time to solution at 99% (s)\n{CLOCKS[clock]}")
     time.locator_params(axis="x", integer=True, min_n_ticks=1)
     if not has_epochs:
-        time.set_xticks([])
-    if np.isinf(summary.tts99).any():
-        legend.append(
-            Line2D([], [], color="grey", marker="^", linestyle="", label="lower bound: half were never solved")
-        )
-    for axes, lack in (
-        (success, "no proven optimum"),
-        (time, "no proven optimum, or no timing"),
-        (chains, "no chains"),
-    ):
-        if not any(len(line.get_xdata()) for line in axes.lines):
-            axes.text(0.5, 0.5, lack, ha="center", transform=axes.transAxes)
-    figure.legend(handles=legend, loc="outside lower center", ncols=min(3, len(legend)), frameon=False)
+        time.set(xticks=[], xlim=(-0.5, len(groups) - 0.5))
+    if problems.success_probability.isna().all():
+        _blank(success, "No success probability:\nno proven optimum, or no independent reads")
+    if by_epoch.tts99.isna().all():
+        _blank(time, "No time to solution:\n" + ("the clocks differ" if others else "no success probability or timing"))
+    if reads.chain_breaks.isna().all():
+        _blank(chains, "No chains")
+
+    notes = ["Times are medians over the QUBOs, with 95% confidence intervals."]
+    if problems.groupby("annealer").qubo.agg(frozenset).nunique() > 1:
+        notes.append("The annealers were given different QUBOs.")
+    add_legend(figure, entries | (unsolved_key() if np.isinf(by_epoch.tts99).any() else {}), notes, 100)
     return figure
 
 
@@ -64,9 +66,6 @@ def _distribution(axes: Axes, values: pd.Series, colour: str, weights: pd.Series
     axes.locator_params(axis="x", nbins=5)
 
 
-def _times(axes: Axes, x: np.ndarray, summary: pd.DataFrame, colour: str) -> None:
-    median, low, high = (summary[name].to_numpy(float) for name in ("tts99", "tts99_low", "tts99_high"))
-    finite, unbounded = np.isfinite(median), np.isinf(median)
-    axes.plot(x[finite], median[finite], "o", color=colour)
-    axes.vlines(x[finite], low[finite], high[finite], color=colour)
-    axes.plot(x[unbounded], low[unbounded], "^", color=colour)
+def _blank(axes: Axes, reason: str) -> None:
+    axes.set_axis_off()
+    axes.text(0.5, 0.5, reason, ha="center", transform=axes.transAxes)

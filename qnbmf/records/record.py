@@ -1,5 +1,6 @@
 """A record as data frames and dimod's objects. `qnbmf.spending.recorder` defines the file."""
 
+import hashlib
 import json
 import math
 from collections import Counter, defaultdict
@@ -21,6 +22,16 @@ from qnbmf.spending.recorder import RUN_FILE, open_record
 
 _ORIGIN = ["annealer", "stage", "epoch", "sample", "row"]
 _DETAILS = ["job", "time", "problems", "reads", "access_seconds", "anneal_seconds", "parameters", "timing"]
+# Samplers whose reads are the lowest distinct states, and so no independent draws.
+_ENUMERATING = ("QuboSampler", "TreeDecompositionSolver")
+
+# Each clock that a record's times may come from, in words.
+CLOCKS = {
+    "wall": "wall clock",
+    "device": "device's annealing time",
+    "reported": "solver's own clock",
+    "mock": "mock's made-up clock",
+}
 
 
 class Record:
@@ -58,11 +69,14 @@ class Record:
         self._terms = {row[0]: row[6:] for row in problems}
         self._reads: defaultdict[str, dict[str, Reads]] = defaultdict(dict)
         for problem, call, *stored in reads:
-            self._reads[problem][call] = _unpacked(len(self._terms[problem][1]) // 8, *stored)
-        runs = dict(self.calls.reads.items())
+            self._reads[problem][call] = _unpacked(self._rank(problem), *stored)
+        by_id = {call.Index: call for call in self.calls.itertuples()}
         self.problems = _frame(
-            [(key, names[setup], *row[:4], *self._effort(key, runs)) for key, setup, *row in problems],
-            ["problem", *_ORIGIN, "reads", "anneal_seconds"],
+            [
+                (key, names[setup], *row[:4], self._rank(key), self._digest(key), *self._effort(key, by_id))
+                for key, setup, *row in problems
+            ],
+            ["problem", *_ORIGIN, "rank", "qubo", "reads", "independent", "anneal_seconds", "clock"],
         )
 
     @cached_property
@@ -148,9 +162,23 @@ class Record:
             raise KeyError(call)
         return read_npz(found[0])
 
-    def _effort(self, problem: str, runs: dict[str, int]) -> tuple[int, float]:
-        calls = self._reads[problem]
-        return sum(runs[call] for call in calls), sum(reads.seconds for reads in calls.values())
+    def _rank(self, problem: str) -> int:
+        return len(_floats(self._terms[problem][1]))
+
+    def _digest(self, problem: str) -> str:
+        """Return a name for a QUBO's coefficients, which is the same in every record."""
+        gram, correlation, offset, _ = self._terms[problem]
+        return hashlib.sha256(gram.encode() + correlation + np.float64(offset).tobytes()).hexdigest()[:16]
+
+    def _effort(self, problem: str, calls: dict[str, Any]) -> tuple[int, bool, float, str]:
+        """Return a QUBO's number of reads, whether they are independent, their seconds, and the clock of those."""
+        answers = [(calls[call], reads) for call, reads in self._reads[problem].items()]
+        return (
+            sum(call.reads for call, _ in answers),
+            all(_are_independent(self.annealers[call.annealer], call, reads) for call, reads in answers),
+            sum(reads.seconds for _, reads in answers),
+            next((_clock(self.annealers[call.annealer], call) for call, _ in answers), ""),
+        )
 
     def _energies(self, problem: str, codes: Codes) -> Floats:
         gram, correlation, offset, _ = self._terms[problem]
@@ -158,6 +186,23 @@ class Record:
         return ((h @ _floats(self._grams[gram]).reshape(rank, rank) - 2 * _floats(correlation)) * h).sum(
             axis=1
         ) + offset
+
+
+def _are_independent(setup: Setup, call: Any, reads: Reads) -> bool:
+    """Whether each of a call's reads is a trial of its own."""
+    enumerates = any(path.rpartition(".")[2] in _ENUMERATING for path in setup.properties.get("samplers", ()))
+    is_selection = reads.occurrences.sum() < call.reads  # A composite has kept only the best.
+    is_chained = call.parameters.get("reinitialize_state") is False  # Each reverse anneal starts where the last ended.
+    declines = setup.properties.get("independent_reads") is False
+    return call.reads == 1 or not (enumerates or is_selection or is_chained or declines)
+
+
+def _clock(setup: Setup, call: Any) -> str:
+    if setup.mock:
+        return "mock"
+    if "wall_seconds" in call.timing:
+        return "wall"
+    return "device" if call.access_seconds else "reported"
 
 
 def _named(setups: dict[str, Setup]) -> tuple[dict[str, Setup], dict[str, str]]:

@@ -1,4 +1,4 @@
-"""Time to solution, and its uncertainty."""
+"""Time to solution, and the 95% intervals of it and of other figures."""
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -7,9 +7,10 @@ from scipy import stats
 from qnbmf.qubo import Floats
 
 CERTAINTY = 0.99  # Of seeing the optimum at least once.
-CONFIDENCE = 0.95  # Of every interval.
-_TAILS = ((1 - CONFIDENCE) / 2, (1 + CONFIDENCE) / 2)
-_RESAMPLES = 1000
+_TAIL = 0.025  # What an interval may miss on each side.
+# The chance that one QUBO's own bound is wrong. Any value keeps the coverage of the median's interval. A smaller one
+# widens it where reads are few, and a larger one where the QUBOs differ much.
+_SLIP = 0.1
 
 
 def reads_to_solution(probability: ArrayLike) -> Floats:
@@ -19,27 +20,37 @@ def reads_to_solution(probability: ArrayLike) -> Floats:
         return np.maximum(1, np.abs(np.log1p(-CERTAINTY) / np.log1p(-p)))
 
 
-def probability_interval(successes: Floats, reads: Floats) -> tuple[Floats, Floats]:
-    """Return the exact binomial interval of Clopper and Pearson."""
-    low = np.where(successes == 0, 0, stats.beta.ppf(_TAILS[0], successes, reads - successes + 1))
-    high = np.where(successes == reads, 1, stats.beta.ppf(_TAILS[1], successes + 1, reads - successes))
+def probability_interval(successes: ArrayLike, reads: ArrayLike, tail: float = _TAIL) -> tuple[Floats, Floats]:
+    """Return the exact binomial interval of Clopper and Pearson, which misses on each side with chance `tail`."""
+    hits, misses = np.asarray(successes, np.float64), np.subtract(reads, successes, dtype=np.float64)
+    low = np.where(hits == 0, 0, stats.beta.ppf(tail, hits, misses + 1))
+    high = np.where(misses == 0, 1, stats.beta.ppf(1 - tail, hits + 1, misses))
     return low, high
+
+
+def mean_interval(values: ArrayLike) -> tuple[float, float, float]:
+    """Return the mean of `values`, and Student's interval for it. A single value has none."""
+    sample = np.asarray(values, np.float64)
+    mean = float(sample.mean()) if len(sample) else np.nan
+    if len(sample) < 2 or not np.isfinite(mean):
+        return mean, np.nan, np.nan
+    margin = float(stats.t.ppf(1 - _TAIL, len(sample) - 1) * sample.std(ddof=1) / np.sqrt(len(sample)))
+    return mean, mean - margin, mean + margin
 
 
 def median_to_solution(successes: Floats, reads: Floats, cost: Floats) -> tuple[float, float, float]:
     """Return the median over QUBOs of the cost to solution, given the `cost` of one read, and its interval.
 
-    That comes from a bootstrap with a fixed seed. It draws the QUBOs again, and for each a probability from
-    Beta(successes + ½, failures + ½). It is widened to hold the median itself, which may be infinite.
+    The interval holds however the QUBOs' success probabilities are distributed. Each QUBO gets an upper bound on its
+    cost, which is too low with chance at most s. A bound then lies below the true median with chance at most
+    ½ + s/2, so the binomial distribution says how many bounds can, and the next one in order is the upper end. The
+    lower end is found likewise. With fewer than seven QUBOs the interval runs from 0 to infinity.
     """
-    if not len(reads):
+    if not (count := len(reads)):
         return np.nan, np.nan, np.nan
-    rng, medians = np.random.default_rng(0), list[float]()
-    while len(medians) < _RESAMPLES:
-        at_once = min(_RESAMPLES - len(medians), max(1, 2**20 // len(reads)))
-        drawn = rng.integers(len(reads), size=(at_once, len(reads)))
-        probabilities = rng.beta(successes[drawn] + 0.5, (reads - successes)[drawn] + 0.5)
-        medians.extend(np.median(cost[drawn] * reads_to_solution(probabilities), axis=1))
     median = float(np.median(cost * reads_to_solution(successes / reads)))
-    low, high = np.quantile(medians, _TAILS, method="inverted_cdf")
-    return median, min(float(low), median), max(float(high), median)
+    beyond = int(stats.binom.ppf(1 - _TAIL, count, (1 + _SLIP) / 2))
+    if beyond == count:
+        return median, 0.0, np.inf
+    upper, lower = (np.sort(cost * reads_to_solution(p)) for p in probability_interval(successes, reads, _SLIP))
+    return median, float(lower[-1 - beyond]), float(upper[beyond])

@@ -111,7 +111,9 @@ def test_results_are_those_of_plain_fits_on_the_same_splits(capsys):
     summary, pair = pd.read_csv("out/summary.csv").iloc[1], table["test/cross_entropy"][2:4].to_numpy()
     assert summary["test/cross_entropy mean"] == pytest.approx(pair.mean())
     assert summary["test/cross_entropy std"] == pytest.approx(abs(pair[0] - pair[1]) / 2**0.5)
-    assert Path("out/report.html").read_text().count('class="plot"') == len(list(Path("out/figures").iterdir())) == 3
+    assert (
+        Path("out/report.html").read_text().count('class="plot"') == len(list(Path("out/figures").glob("*.pdf"))) == 3
+    )
 
     # The run's own files.
     folder = Path("out/runs/FCNN/width=9/seed=1")
@@ -186,6 +188,15 @@ def test_changed_settings_or_data_never_reuse_a_result_and_lose_none():
     assert len(list(Path("out/earlier").iterdir())) == 2
 
 
+def test_a_run_that_was_stored_without_a_clock_is_kept_and_claims_no_wall_time(capsys):
+    models = {"a": {"model.annealer": {"class_path": "Recorded", "init_args": {"annealer": "GreedyAnnealer"}}}}
+    assert compare(models=models, seeds=[0]).clock.tolist() == ["wall"]
+    stored = Path("out/runs/a/seed=0/result.json")
+    stored.write_text(stored.read_text().replace(', "clock": "wall"', ""))
+    assert compare(models=models, seeds=[0]).clock.tolist() == ["reported"]
+    assert "0 to do, 1 finished earlier" in capsys.readouterr().err
+
+
 def test_a_run_is_not_reused_once_the_code_of_its_own_class_has_changed(capsys):
     for code, to_do in [(HELPERS, 2), (HELPERS, 0), (HELPERS.replace("no luck", "bad luck"), 1)]:
         Path("compare_helpers.py").write_text(code)
@@ -194,12 +205,12 @@ def test_a_run_is_not_reused_once_the_code_of_its_own_class_has_changed(capsys):
 
 
 def test_processes_give_the_same_results_and_outlive_one_that_dies():
-    alone = compare(out="alone")
-    with pytest.raises(SystemExit, match="2 of 4 runs failed"):
-        compare("--jobs", "2", models={"NBMF": {}, "crash": trouble("crash")})
+    alone = compare(out="alone", seeds=[0])
+    with pytest.raises(SystemExit, match="1 of 2 runs failed"):
+        compare("--jobs", "2", models={"crash": trouble("crash"), "NBMF": {}}, seeds=[0])
     shared = results()
-    assert shared["test/rmse"][:2].tolist() == alone["test/rmse"].tolist()
-    assert shared.error[2:].str.contains("process died").all()
+    assert shared["test/rmse"][1] == alone["test/rmse"][0]
+    assert "process died" in shared.error[0]
 
 
 PAID = {"models": {"paid": {"model.annealer": "compare_helpers.Paid"}}, "test_every_epoch": True}

@@ -87,7 +87,7 @@ def test_folder_names_are_single_distinct_steps(names):
 def test_a_model_without_a_curve_keeps_its_final_value_as_a_level():
     watched = Outcome("done", metrics={"test/accuracy": 0.7}, history=[{"epoch": 1, "test/accuracy": 0.7}])
     plain = Outcome("done", metrics={"test/accuracy": 0.9}, history=[{"epoch": 1}])
-    results = Results.of([(Run("a", {}, 0, {}), watched, ""), (Run("b", {}, 0, {}), plain, "")])
+    results = Results.of([(Run("a", {}, 0, BASE), watched, ""), (Run("b", {}, 0, BASE), plain, "")])
     assert results.curves()[["model", "epoch", "test/accuracy"]].dropna().to_numpy().tolist() == [
         ["a", 1, 0.7],
         ["b", "", 0.9],
@@ -97,7 +97,7 @@ def test_a_model_without_a_curve_keeps_its_final_value_as_a_level():
 def test_the_page_names_the_best_model_at_each_setting_in_words(tmp_path):
     scores = {("_x", 8): (0.5, 0.7), ("_x", 32): (0.9, 0.9), ("支持向量机", None): (0.7, 0.7)}
     ended = [
-        (Run(model, {"rank": rank} if rank else {}, seed, {}), Outcome("done", metrics=metrics), "runs/none")
+        (Run(model, {"rank": rank} if rank else {}, seed, BASE), Outcome("done", metrics=metrics), "runs/none")
         for (model, rank), accuracies in scores.items()
         for seed, accuracy in enumerate(accuracies)
         for metrics in [{"test/accuracy": accuracy, "seconds": rank or 20}]
@@ -107,13 +107,16 @@ def test_the_page_names_the_best_model_at_each_setting_in_words(tmp_path):
     page = (tmp_path / "report.html").read_text("utf-8")
     text = " ".join(re.sub(r"<[^>]*>", "", page).split())
     assert "test/accuracy" not in text
+    assert "Data: Iris." in text
+    assert "QUBOs" not in text
     assert (
-        "The best test accuracy: rank 8: 支持向量机, with 0.700 ± 0.000. Within one standard deviation of that: _x. "
-        "rank 32: _x, with 0.900 ± 0.000. The best time in seconds: rank 8: _x, with 8.00"
+        "The highest test accuracy: rank 8: “支持向量机”, with 0.700 ± 0.000. "
+        "Within one standard deviation of that: “_x”. "
+        "rank 32: “_x”, with 0.900 ± 0.000. The lowest wall time (s): rank 8: “_x”, with 8.00"
     ) in text
     assert re.findall(r'best">([\d.]+)', page) == ["8.00", "0.900", "0.700", "20.0"]
     chart = base64.b64decode(re.findall(r'svg\+xml;base64,([^"]+)', page)[0]).decode()
-    assert {"_x", "支持向量机, any rank"} < set(re.findall(r">([^<]+)</text>", chart))
+    assert {"_x", "支持向量机 (any rank)"} < set(re.findall(r">([^<]+)</text>", chart))
 
 
 def test_a_small_run_is_labelled_with_the_size_that_it_gets():
@@ -122,3 +125,36 @@ def test_a_small_run_is_labelled_with_the_size_that_it_gets():
     data = {"class_path": "IrisDataModule", "init_args": {"train_size": "$images"}}
     (run,) = Plan.of(BASE | {"data": data, "vary": vary, "models": {"a": line}}).runs(small=True)
     assert run.labels == {"images": 40, "copies": 99, "epochs": 2}
+
+
+@given(st.lists(st.floats(-3e-7, 3e-7), min_size=8, max_size=8))
+def test_no_ranking_turns_on_rounding(noise):
+    # Two are tied, the third lies exactly one standard deviation below, and all errors are zero but for rounding.
+    scores = {"a": (0.8, 0.8), "b": (0.7, 0.9), "c": (0.8 - 0.02**0.5,) * 2, "d": (0.1, 0.1)}
+    runs = [(model, seed, score) for model, pair in scores.items() for seed, score in enumerate(pair)]
+    ended = [
+        (Run(model, {}, seed, BASE), Outcome("done", metrics=metrics), "")
+        for (model, seed, score), error in zip(runs, noise, strict=True)
+        for metrics in [{"test/accuracy": score + error, "test/relative_error": abs(error)}]
+    ]
+    (accuracy,), (error,) = map(Results.of(ended).contests, ["test/accuracy", "test/relative_error"])
+    assert (list(accuracy.winners.values()), accuracy.close, accuracy.value) == (["a", "b"], ["c"], "0.800 ± 0.000")
+    assert list(error.winners.values()) == list(scores)
+
+
+def test_a_page_keeps_clocks_apart_and_says_that_each_annealer_had_its_own_qubos(tmp_path):
+    metrics = {"train/record/tts99": 1.0, "best_epoch/test/accuracy": 0.5}
+    ended = [
+        (Run(model, {}, 0, BASE), Outcome("done", metrics=metrics, clock=clock), ".")
+        for model, clock in {"SA, short": "wall", "SA, long": "wall", "QPU": "device"}.items()
+    ]
+    plan = Plan.of(BASE | {"table": list(metrics), "figures": {"time": {"x": "model", "y": "train/record/tts99"}}})
+    write_page(plan, Results.of(ended), tmp_path, tmp_path, small=False)
+    page = (tmp_path / "report.html").read_text("utf-8")
+    assert "annealers do not get the same ones" in page
+    assert "The highest test accuracy at the best epoch: <strong>“SA, short” and “SA, long” and “QPU”" in page
+    assert re.findall(r'number">(wall|device)<', page) == ["wall", "wall", "device"]
+    files = {f"time_{clock}.{kind}" for clock in ("wall", "device") for kind in ("png", "pdf", "svg")}
+    assert {path.name for path in (tmp_path / "figures").iterdir()} == files
+    wall, device = ((tmp_path / f"figures/time_{clock}.svg").read_text("utf-8") for clock in ("wall", "device"))
+    assert ("SA, long" in wall, "QPU" in wall, "SA, long" in device, "QPU" in device) == (True, False, False, True)

@@ -33,4 +33,4 @@ models:
   PatchNBMF: {model: PatchNBMF, trainer.max_epochs: 5, test_every_epoch: false}
 table: [best_epoch/test/accuracy, test/accuracy, test/cross_entropy, seconds]
 figures:
-  accuracy: {x: model, y: [best_epoch/test/accuracy, test/accuracy]}
+  accuracy: {x: model, y: [best_epoch/test/accuracy, test/accuracy], deviation: true}

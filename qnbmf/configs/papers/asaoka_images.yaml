@@ -3,4 +3,4 @@ extends: papers/asaoka
 title: "Asaoka and Kudo: accuracy by the number of training images"
 vary: {images: [50, 100, 150, 300, 500, 1000]}
 figures:
-  images: {x: images, y: [best_epoch/test/accuracy, test/accuracy, test/cross_entropy], log: x}
+  images: {x: images, y: [best_epoch/test/accuracy, test/accuracy, test/cross_entropy], log: x, deviation: true}

@@ -7,4 +7,4 @@ trainer: {max_epochs: 10, callbacks: [PartPictures, UsagePictures]}
 models: {"FCNN, SGD": false, ClasswiseNBMF: false, PatchNBMF: false}
 table: [test/accuracy, train/rmse, train/zeros]
 figures:
-  zeros: {x: model, y: [train/zeros, test/accuracy]}
+  zeros: {x: model, y: [train/zeros, test/accuracy], deviation: true}

@@ -34,4 +34,4 @@ models:
       - {class_path: sklearn.cluster.KMeans, init_args: {n_clusters: $dataset.clusters, n_init: 2, max_iter: 6}}
 table: [test/matched_accuracy, test/ari, test/qubits, test/depth, test/two_qubit_gates]
 figures:
-  accuracy: {x: backend, y: [test/matched_accuracy]}
+  accuracy: {x: backend, y: [test/matched_accuracy], deviation: true}

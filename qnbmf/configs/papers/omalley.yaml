@@ -28,4 +28,5 @@ table: [train/zeros, train/relative_error, code_bytes, seconds]
 figures:
   sparsity:
     x: model
+    deviation: true
     y: {share of zeros in the codes: train/zeros, relative error: train/relative_error, bytes of one face's code: code_bytes}

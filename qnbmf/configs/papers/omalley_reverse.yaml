@@ -26,4 +26,4 @@ models:
   Descent from the previous code: {model.annealer: GreedyAnnealer}
 table: [train/relative_error, train/zeros]
 figures:
-  reverse: {x: epoch, y: train/relative_error}
+  reverse: {x: epoch, y: train/relative_error, deviation: true}

@@ -20,6 +20,7 @@ models:
       init_args: {sampler: dwave.samplers.SimulatedAnnealingSampler, reads: $reads, parameters: {num_sweeps: 20}}
   # D-Wave: {model.annealer: DWaveAnnealer, model.annealer.reads: $reads, model.annealer.anneal_microseconds: 20}
 table:
+  - total/solver_seconds
   - total/annealer/anneal_seconds
   - total/to_target/gurobi_seconds
   - total/to_target/tabu_seconds
@@ -31,10 +32,10 @@ figures:
   target:
     x: reads
     y:
-      annealing: total/annealer/anneal_seconds
+      annealing: total/solver_seconds
       Gurobi: total/to_target/gurobi_seconds
       tabu search: total/to_target/tabu_seconds
       our default solver: total/to_target/default_seconds
     together: true
-    label: seconds, summed over all QUBOs
+    label: wall time (s), summed over all QUBOs
     log: xy

@@ -13,4 +13,4 @@ models:
   Our defaults: {model: NBMF, model.rank: 8}
 table: [train/relative_error, seconds]
 figures:
-  loss: {x: epoch, y: train/relative_error}
+  loss: {x: epoch, y: train/relative_error, deviation: true}

@@ -1,6 +1,5 @@
 """What records a run's metrics, epoch by epoch, and its model."""
 
-import time
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
@@ -10,6 +9,7 @@ import torch
 from lightning.pytorch import Callback
 from lightning.pytorch.loggers import Logger
 
+from qnbmf.annealers.timing import clock
 from qnbmf.callbacks import LastCheckpoint
 from qnbmf.integration.records import recorder_of
 from qnbmf.metrics import Metrics
@@ -43,7 +43,7 @@ class EpochTest(Callback):
     @torch.no_grad()
     def on_train_epoch_end(self, trainer: Any, model: Any) -> None:
         model.on_validation_start()  # A model with a read-out fits it here.
-        began, of_training, model.metrics = time.perf_counter(), model.metrics, Metrics()
+        began, of_training, model.metrics = clock(), model.metrics, Metrics()
         model.eval()
         model.batch_start, recorder = 0, recorder_of(model) or Recorder()
         between, recorder.moment = recorder.moment, Moment("test", trainer.current_epoch)
@@ -57,7 +57,7 @@ class EpochTest(Callback):
         model.train()
         for logger in trainer.loggers:  # Not through `model.log`, where early stopping would see them.
             logger.log_metrics(metrics, trainer.current_epoch)
-        self.seconds += time.perf_counter() - began
+        self.seconds += clock() - began
 
 
 class FinalCheckpoint(LastCheckpoint):

@@ -1,6 +1,5 @@
 """A run's model, datamodule and Trainer settings, built from its config as `qnbmf fit` builds them."""
 
-import contextlib
 import copy
 import functools
 import hashlib
@@ -8,68 +7,32 @@ import json
 import os
 import re
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from jsonargparse import ArgumentError, ArgumentParser, Namespace
 from lightning.pytorch import seed_everything
 
 from qnbmf import __version__
 from qnbmf.datamodules import DataModule
 from qnbmf.datamodules.splitting import take
-from qnbmf.errors import InputError, settings_error
-from qnbmf.models import Model
-from qnbmf.training import CONFIG_FORMAT, Trainer, epoch_limit, restrict_configs
+from qnbmf.errors import InputError
+from qnbmf.training import CONFIG_FORMAT, epoch_limit
 from qnbmf.workflows.comparison.plan import SECTIONS, SMALL_EPOCHS, SMALL_SIZES, Run
+from qnbmf.workflows.comparison.sections import built, spelt_out
 from qnbmf.workflows.comparison.sklearn_models import estimator_of
 
 
-@contextlib.contextmanager
-def _briefly() -> Iterator[None]:
-    try:
-        yield
-    except (ArgumentError, ValueError) as error:
-        raise settings_error(str(error)) from error
-
-
-@functools.cache
-def _parser(section: str) -> ArgumentParser:
-    restrict_configs()
-    parser = ArgumentParser(exit_on_error=False)
-    if section == "trainer":
-        parser.add_class_arguments(Trainer, section, instantiate=False, fail_untyped=False)
-    else:
-        kind = Model if section == "model" else DataModule
-        parser.add_subclass_arguments(kind, section, required=True)
-    return parser
-
-
-@functools.lru_cache(maxsize=1024)
-def _parsed(section: str, text: str) -> tuple[Namespace, Any]:
-    """Return one section, checked and with its defaults, for the parser and as plain data."""
-    parser = _parser(section)
-    with _briefly():
-        config = parser.parse_object({section: json.loads(text)})
-    return config, json.loads(parser.dump(config, format="json", skip_unset=False))[section]
-
-
-def _built(section: str, text: str, seed: int) -> Any:
+def _built(section: str, spec: Any, seed: int) -> Any:
     seed_everything(seed, verbose=False)
-    with _briefly():
-        return _parser(section).instantiate(_parsed(section, text)[0])[section]
-
-
-def _text(run: Run, section: str) -> str:
-    return json.dumps(run.settings[section], sort_keys=True)
+    return built(section, spec)
 
 
 def model_of(run: Run) -> Any:
     """Return a new model, or a scikit-learn estimator."""
     if (estimator := estimator_of(run.settings["model"], run.seed)) is not None:
         return estimator
-    model = _built("model", _text(run, "model"), run.seed)
+    model = _built("model", run.settings["model"], run.seed)
     if model.meter and run.budget is not None:
         model.meter.budget = run.budget
     return model
@@ -77,7 +40,7 @@ def model_of(run: Run) -> Any:
 
 def trainer_settings(run: Run) -> dict[str, Any]:
     """Return the arguments of the run's Trainer."""
-    settings = dict(vars(_built("trainer", _text(run, "trainer"), run.seed)))
+    settings = dict(vars(_built("trainer", run.settings["trainer"], run.seed)))
     if not re.fullmatch(r"1|\[\d+\]", str(settings["devices"])):
         raise InputError("Each run of a comparison has one device. To run several at a time, pass --jobs.")
     settings["max_epochs"] = epoch_limit(**settings)
@@ -87,8 +50,8 @@ def trainer_settings(run: Run) -> dict[str, Any]:
 
 
 @functools.lru_cache(maxsize=1)
-def _data(text: str, seed: int, small: bool) -> tuple[DataModule, str]:
-    data = _built("data", text, seed)
+def _data(seed: int, text: str, small: bool) -> tuple[DataModule, str]:
+    data = _built("data", json.loads(text), seed)
     data.prepare_data()
     data.setup()
     digest = hashlib.sha256()
@@ -105,13 +68,13 @@ def _data(text: str, seed: int, small: bool) -> tuple[DataModule, str]:
 
 def data_of(run: Run) -> tuple[DataModule, str]:
     """Return the run's datamodule, set up, and a digest of the values in its splits."""
-    data, digest = _data(_text(run, "data"), run.seed, run.small)
+    data, digest = _data(*data_order(run), run.small)
     return copy.copy(data), digest  # A Trainer attaches itself to its datamodule.
 
 
 def data_order(run: Run) -> tuple[int, str]:
     """The sort key that puts runs on the same splits together, so that these are read once."""
-    return run.seed, _text(run, "data")
+    return run.seed, json.dumps(run.settings["data"], sort_keys=True)
 
 
 def forget() -> None:
@@ -123,7 +86,7 @@ def forget() -> None:
 def config_of(run: Run) -> dict[str, Any]:
     """Return the run's config for `qnbmf fit`, with every default spelt out."""
     ours = SECTIONS if estimator_of(run.settings["model"], run.seed) is None else ("data",)
-    config = {section: _parsed(section, _text(run, section))[1] for section in ours}
+    config = {section: spelt_out(section, run.settings[section]) for section in ours}
     return {"format": CONFIG_FORMAT, "seed_everything": run.seed, "model": run.settings["model"]} | config
 
 

@@ -2,13 +2,15 @@
 
 import base64
 import sys
-import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+import pandas as pd
+
 from qnbmf.errors import InputError
-from qnbmf.report.standalone import MISSING_GLYPHS, figure_uri, render_template
-from qnbmf.workflows.comparison.charts import Chart, chart_figure, in_words
+from qnbmf.records.plotting import save_figure
+from qnbmf.report.standalone import figure_uri, render_template
+from qnbmf.workflows.comparison.charts import Chart, chart_figure, in_words, is_about_qubos, is_record_time
 from qnbmf.workflows.comparison.plan import SMALL_EPOCHS, SMALL_SIZES, Plan
 from qnbmf.workflows.comparison.results import Results
 from qnbmf.workflows.comparison.store import safe_name
@@ -26,7 +28,7 @@ def charts_of(plan: Plan) -> dict[str, Chart]:
             chart = Chart(**spec | {"y": list(named or map(str, y)), "names": named})
         except (TypeError, KeyError) as error:
             raise InputError(
-                f"figures.{name} takes x and y, and perhaps title, log, together, label, without: {spec!r}."
+                f"figures.{name} takes x, y and perhaps title, log, together, label, without, deviation: {spec!r}."
             ) from error
         if chart.x not in (choices := ["model", "epoch", *plan.axes]) or chart.log not in ("", "x", "y", "xy"):
             raise InputError(f"figures.{name}: x must be one of {choices}, and log one of x, y and xy: {spec!r}.")
@@ -47,17 +49,27 @@ def _draw(plan: Plan, results: Results, figures: Path) -> Iterator[tuple[str, st
     for name, chart in (charts_of(plan) or _usual_charts(results)).items():
         rows = results.curves() if chart.x == "epoch" else results.runs[results.runs.status == "done"]
         rows = rows[~rows.model.isin(chart.without)]
-        if any(metric in rows for metric in chart.y):
+        if drawn := [metric for metric in chart.y if metric in rows and rows[metric].notna().any()]:
             rows = rows if chart.x in rows else rows.assign(**{chart.x: ""})
-            path = figures / f"{safe_name(name)}.png"
-            figure = chart_figure(chart, rows, results.axes)
-            with warnings.catch_warnings():
-                warnings.filterwarnings("ignore", MISSING_GLYPHS)
-                figure.savefig(path, dpi=110)
-            narrow = chart_figure(chart, rows, results.axes, narrow=True)
-            yield f"{', '.join(map(chart.name, chart.y))} by {chart.x}", figure_uri(figure), figure_uri(narrow)
+            for suffix, own in _by_clock(rows, drawn):
+                figure = chart_figure(chart, own, results.axes)
+                save_figure(figure, figures, safe_name(name + suffix))
+                narrow = chart_figure(chart, own, results.axes, narrow=True)
+                yield f"{'; '.join(map(chart.name, chart.y))} by {chart.x}", figure_uri(figure), figure_uri(narrow)
         elif plan.figures and len(rows):
             print(f"figures.{name} is not drawn: no run has {', '.join(chart.y)}.", file=sys.stderr)
+
+
+def _by_clock(rows: pd.DataFrame, metrics: list[str]) -> list[tuple[str, pd.DataFrame]]:
+    """Part `rows` so that no figure has times of two clocks. Each part comes with a suffix for the figure's name."""
+    if not (times := list(filter(is_record_time, metrics))):
+        return [("", rows)]
+    clocks = rows.dropna(subset=times, how="all").clock.unique()
+    untimed = ~rows.clock.isin(clocks)
+    return [
+        (f"_{clock}" if len(clocks) > 1 else "", rows[untimed | (rows.clock == clock)].assign(clock=clock))
+        for clock in clocks
+    ]
 
 
 def _pictures(results: Results, folder: Path, figures: Path) -> Iterator[tuple[str, str]]:
@@ -71,7 +83,8 @@ def _pictures(results: Results, folder: Path, figures: Path) -> Iterator[tuple[s
         for tag in events.Tags()["images"]:
             path = figures / f"{'_'.join(steps[:-1])[:150]}_{safe_name(tag)}.png"
             path.write_bytes(image := events.Images(tag)[-1].encoded_image_string)
-            yield f"{', '.join(steps)}: {in_words(tag)}", f"data:image/png;base64,{base64.b64encode(image).decode()}"
+            caption = f"{steps[0]} ({', '.join(steps[1:])}): {in_words(tag)}"
+            yield caption, f"data:image/png;base64,{base64.b64encode(image).decode()}"
         if (pictured := pictured + bool(events.Tags()["images"])) == _MOST_PICTURED:
             return
 
@@ -82,12 +95,16 @@ def write_page(plan: Plan, results: Results, folder: Path, stage: Path, small: b
     runs, metrics = results.runs, results.shown(plan.table)
     contests = {metric: results.contests(metric) for metric in metrics}
     names = ["model", *results.axes]
+    header, *rows = results.table(metrics)
+    annealing = runs.dropna(subset=list(filter(is_about_qubos, results.metrics)), how="all")
     page = render_template(
         "comparison.html",
         plan=plan,
         small=small and {"samples": SMALL_SIZES["train"], "epochs": SMALL_EPOCHS},
-        header=[*names, *map(in_words, metrics), "runs"],
-        rows=results.table(metrics)[1:],
+        data=results.data,
+        own_qubos=annealing.model.nunique() > 1,
+        header=[*names, *map(in_words, header[len(names) :])],
+        rows=rows,
         names=len(names),
         verdicts={in_words(metric): found for metric, found in contests.items() if found},
         best={

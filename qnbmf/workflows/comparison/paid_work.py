@@ -15,29 +15,25 @@ from qnbmf.workflows.comparison.plan import Run
 
 
 class Bill:
-    """Adds up what the runs will ask of each paid service.
+    """Adds up what a command will ask of each paid service.
 
-    Meters of one service share one total within a process, so the runs in `paid` must stay in this process.
+    Meters of one service share one total within a process, so all that is added here must be bought in this process.
     """
 
     def __init__(self) -> None:
-        self.paid: list[Run] = []
         self._meters: defaultdict[str, list[Meter]] = defaultdict(list)
         self._costs: defaultdict[str, defaultdict[str, Cost]] = defaultdict(lambda: defaultdict(Cost))
 
-    def add(self, run: Run) -> None:
-        """Count `run`, if its model is paid for."""
-        model = instantiation.model_of(run)
-        if isinstance(model, Model) and (meter := model.meter):
-            self._costs[meter.service][run.model] += _cost(run, model)
-            self._meters[meter.service].append(meter)
-            self.paid.append(run)
+    def add(self, name: str, meter: Meter, cost: Cost) -> None:
+        """Count `cost` on the line `name`."""
+        self._costs[meter.service][name] += cost
+        self._meters[meter.service].append(meter)
 
     def announce(self) -> bool:
-        """Print the estimate for each service, and return whether any model asks for a dry run."""
+        """Print the estimate for each service, and return whether any meter asks for a dry run."""
         for service, meters in self._meters.items():
             tightest = dataclasses.replace(min(meters, key=lambda meter: meter.budget), dry_run=False)
-            tightest.announce(self._costs[service], f", for all {len(meters)} runs")
+            tightest.announce(self._costs[service], ", for the whole command")
         return any(meter.dry_run for meters in self._meters.values() for meter in meters)
 
 
@@ -53,7 +49,8 @@ class _Count(Estimate):
         raise DryRun
 
 
-def _cost(run: Run, model: Model) -> Cost:
+def cost_of(run: Run, model: Model) -> Cost:
+    """Return the paid work of the fit and the tests of `run`."""
     settings, (data, _), count = instantiation.trainer_settings(run), instantiation.data_of(run), _Count()
     if (epochs := settings["max_epochs"]) < 0:
         raise InputError("Paid work is counted before it starts. Give trainer.max_epochs a limit.")

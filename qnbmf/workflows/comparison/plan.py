@@ -1,16 +1,16 @@
 """From a comparison's config to its runs: models × the values of each axis × seeds."""
 
-import copy
-import dataclasses
 import itertools
 import json
 import math
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Self
 
 from qnbmf.errors import InputError
+from qnbmf.workflows.comparison.sections import applied, checked
 
 FORMAT_VERSION = 1
 MAX_RUNS = 100_000
@@ -18,7 +18,20 @@ SMALL_EPOCHS = 2
 SMALL_SIZES = {"train": 40, "val": 20, "test": 20}
 SECTIONS = ("model", "data", "trainer")
 # Columns of the results that no axis may be named after.
-RESERVED = ("model", "seed", "epoch", "status", "error", "note", "seconds", "runs", "failed", "splits", "folder")
+RESERVED = (
+    "model",
+    "seed",
+    "epoch",
+    "status",
+    "error",
+    "note",
+    "seconds",
+    "runs",
+    "failed",
+    "splits",
+    "folder",
+    "clock",
+)
 
 _PLACEHOLDER = re.compile(r"\$(\w+)((?:\.\w+)*)")
 _DECIDES_SPLITS = re.compile(r"data(\.(class_path|seed|(train|val|test)_size|init_args))?")
@@ -49,6 +62,15 @@ class Run:
         """What tells this run from the others, from the model down to the seed."""
         return [self.model, *(f"{axis}={label}" for axis, label in self.labels.items()), f"seed={self.seed}"]
 
+    @property
+    def data_name(self) -> str:
+        """The name of the data's file, or else of its class."""
+        data = self.settings["data"]
+        data = data if isinstance(data, dict) else {"class_path": data}
+        if path := (data.get("init_args") or {}).get("path"):
+            return Path(str(path)).name
+        return str(data.get("class_path")).rpartition(".")[2].removesuffix("DataModule")
+
     def __str__(self) -> str:
         return ", ".join(self.steps)
 
@@ -73,15 +95,7 @@ class Plan:
     @classmethod
     def of(cls, config: Mapping[str, Any]) -> Self:
         """Check the keys of `config` and the types of their values."""
-        defaults = dataclasses.asdict(cls())
-        if config.get("format", FORMAT_VERSION) != FORMAT_VERSION:
-            raise InputError(f"The config has format {config['format']}; this qnbmf reads format {FORMAT_VERSION}.")
-        for key, value in config.items():
-            if key not in defaults:
-                raise InputError(f"A comparison has no key {key!r}. Its keys are: {', '.join(defaults)}.")
-            if None not in (defaults[key], value) and not isinstance(value, kind := type(defaults[key])):
-                raise InputError(f"{key} must be a {'mapping' if kind is dict else kind.__name__}, not {value!r}.")
-        plan = cls(**{key: value for key, value in config.items() if value is not None})
+        plan = checked(cls, config, "A comparison")
         if not plan.models or plan.data is None:
             raise InputError("A comparison needs `data` and `models`. A config of one model is for `qnbmf fit`.")
         whole = all(type(seed) is int and 0 <= seed < 2**32 for seed in plan.seeds)
@@ -120,13 +134,13 @@ class Plan:
         for name in self.models:
             changes, line = self._changes(name, options or {}), self.models[name] or {}
             note, watched = str(line.get("note", "")), bool(line.get("test_every_epoch", self.test_every_epoch))
-            used = set(_placeholders(_applied(changes)))
+            used = set(_placeholders(applied(changes)))
             if unknown := used - axes.keys():
                 raise InputError(f"models.{name} uses ${min(unknown)}, and `vary` has no axis of that name.")
             own = {axis: values for axis, values in axes.items() if axis in used}
             for labels in (dict(zip(own, chosen, strict=True)) for chosen in itertools.product(*own.values())):
                 values = {axis: own[axis][label] for axis, label in labels.items()}
-                settings = _applied([(key, _filled(value, values)) for key, value in changes])
+                settings = applied([(key, _filled(value, values)) for key, value in changes])
                 for seed in self.seeds[: 1 if small else None]:
                     runs.append(Run(str(name), labels, seed, settings, note, watched, small))
         return runs
@@ -149,6 +163,8 @@ class Plan:
         if "class_path" in own:  # The line is a model, with nothing else to change.
             own = {"model": own}
         for key in own:
+            if key.partition(".")[0] not in SECTIONS:
+                raise InputError(f"{key} is not a setting. A setting starts with one of: {', '.join(SECTIONS)}.")
             if _DECIDES_SPLITS.fullmatch(key.replace(".init_args.", ".")):
                 raise InputError(f"models.{name} sets {key}, but all models share their splits. Put that under `vary`.")
         early = {key: value for key, value in options.items() if key.partition(".")[0] == "model"}
@@ -157,22 +173,6 @@ class Plan:
         late = [(key, value) for key, value in options.items() if key not in early]
         shared = [(section, getattr(self, section)) for section in SECTIONS]
         return [*shared, *early.items(), *own.items(), *late]
-
-
-def _applied(changes: list[tuple[str, Any]]) -> dict[str, Any]:
-    """Apply changes that are spelt like options: `model.annealer.reads` is an argument of an argument of the model."""
-    settings: dict[str, Any] = {}
-    for key, value in copy.deepcopy(changes):
-        *way, last = steps = [step for step in key.split(".") if step != "init_args"] or [key]
-        if steps[0] not in SECTIONS:
-            raise InputError(f"{key} is not a setting. A setting starts with one of: {', '.join(SECTIONS)}.")
-        node = settings
-        for step in way:
-            if not isinstance(node.get(step), dict):
-                node[step] = {"class_path": node[step]} if node.get(step) else {}
-            node = node[step].setdefault("init_args", {}) if "class_path" in node[step] else node[step]
-        node[last] = node[last] | value if key == "trainer" and last in node and isinstance(value, dict) else value
-    return settings
 
 
 def _placeholders(value: Any) -> Iterator[str]:

@@ -2,7 +2,7 @@
 
 import multiprocessing
 from collections.abc import Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from concurrent.futures import ProcessPoolExecutor, as_completed
 from concurrent.futures.process import BrokenProcessPool
 
 import torch
@@ -16,34 +16,24 @@ from qnbmf.workflows.comparison.store import Store
 def in_processes(runs: Sequence[Run], store: Store, jobs: int) -> Iterator[tuple[Run, Outcome]]:
     """Yield each run as it ends. The processes share this one's threads.
 
-    Each process is a pool of its own, so that one that is killed fails only the run that it held.
+    A process that dies takes its pool with it. The rest then run one at a time, which shows the run that is to blame.
     """
-    threads, context = max(1, torch.get_num_threads() // jobs), multiprocessing.get_context("spawn")
-    waiting = list(reversed(runs))
-    idle: list[ProcessPoolExecutor] = []
-    busy: dict[Future[Outcome], tuple[Run, ProcessPoolExecutor]] = {}
-    try:
-        while waiting or busy:
-            while waiting and len(busy) < jobs:
-                pool = idle.pop() if idle else ProcessPoolExecutor(1, context, torch.set_num_threads, (threads,))
-                run = waiting.pop()
-                busy[pool.submit(store.execute, run)] = run, pool
-            with activity(f"Runs under way: {len(busy)}, waiting: {len(waiting)}"):
-                ended = wait(busy, return_when=FIRST_COMPLETED).done
-            for future in ended:
-                run, pool = busy[future]
-                try:
-                    outcome = future.result()
-                    idle.append(pool)
-                except BrokenProcessPool:
-                    pool.shutdown()  # Until its process is quite gone, that holds the lock on the run's folder.
-                    outcome = Outcome("failed", "Its process died, perhaps for lack of memory. Try fewer --jobs.")
-                    store.save(run, outcome)
-                del busy[future]
-                yield run, outcome
-    finally:
-        for _, pool in busy.values():
-            for process in (pool._processes or {}).values():  # Before Python 3.14 there is no public way.
-                process.kill()
-        for pool in [*idle, *(pool for _, pool in busy.values())]:
-            pool.shutdown()
+    threads = max(1, torch.get_num_threads() // jobs)
+    while runs:
+        pool = ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn"), torch.set_num_threads, (threads,))
+        with pool, activity(f"Running {jobs} at a time"):
+            try:
+                futures = {pool.submit(store.execute, run): run for run in runs}
+                for future in as_completed(futures):
+                    if not isinstance(future.exception(), BrokenProcessPool):
+                        yield futures.pop(future), future.result()
+            except BaseException:
+                for process in pool._processes.values():  # Before Python 3.14 there is no public way.
+                    process.kill()
+                raise
+        runs = list(futures.values())
+        if runs and jobs == 1:
+            run, outcome = runs.pop(0), Outcome("failed", "Its process died, perhaps for lack of memory.")
+            store.save(run, outcome)
+            yield run, outcome
+        jobs = 1

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +10,15 @@ from typing import Any
 import pandas as pd
 
 from qnbmf.report.spreadsheet import write_csv
+from qnbmf.workflows.comparison.charts import is_record_time
 from qnbmf.workflows.comparison.plan import Run
 from qnbmf.workflows.comparison.single_run import Outcome
 
 _HEADLINES = ("accuracy", "matched_accuracy", "relative_error")
-_BETTER = re.compile(r".*(?:(?P<higher>accuracy|/ari|auc)|error|rmse|entropy|inertia|seconds|bytes)")
+_SCORES = ("accuracy", "/ari", "auc")  # The endings of metrics in which higher is better.
+_LOSSES = ("error", "rmse", "entropy", "inertia", "seconds", "bytes")
+_FRACTIONS = (*_SCORES, "relative_error", "entropy")  # They have no unit, so their rounding is absolute near zero.
+_ROUNDING = 1e-5  # Models compute in float32, which has seven digits, and sums lose some.
 
 
 @dataclass(frozen=True)
@@ -23,33 +26,45 @@ class Contest:
     """Which models do best in one metric, at one `setting` of the axes.
 
     Attributes:
-        winners: The models with the best mean, by their rows in the summary.
+        best: "highest" or "lowest".
+        winners: The models with the best mean, rounding apart, by their rows in the summary.
         close: The others that lie within one standard deviation of it, their own or a winner's.
     """
 
     setting: dict[str, Any]
+    best: str
     winners: dict[int, str]
     value: str
     close: list[str]
 
     @classmethod
-    def of(cls, setting: dict[str, Any], rivals: pd.DataFrame) -> "Contest":
-        """Decide among `rivals`, of which the best comes first."""
-        mean, deviation = rivals.iloc[0][["_mean", "_std"]]
-        gaps = (rivals["_mean"] - mean).abs()
-        tied = gaps <= 1e-6 * abs(mean)
-        close = ~tied & ((gaps <= deviation) | (gaps <= rivals["_std"]))
-        return cls(setting, rivals.model[tied].to_dict(), _spread(mean, deviation), rivals.model[close].tolist())
+    def of(cls, setting: dict[str, Any], rivals: pd.DataFrame, metric: str) -> "Contest":
+        """Decide among `rivals`, which are rows of the summary. Ties stay in their order."""
+        means, deviations = rivals[f"{metric} mean"], rivals[f"{metric} std"]
+        is_score = metric.endswith(_SCORES)
+        best = means.max() if is_score else means.min()
+        rounding = _ROUNDING * (max(1, abs(best)) if metric.endswith(_FRACTIONS) else abs(best))
+        gaps = (means - best).abs() - rounding
+        tied = gaps <= 0
+        close = ~tied & ((gaps <= deviations[tied].max()) | (gaps <= deviations))
+        value = _spread(means[tied].iloc[0], deviations[tied].iloc[0])
+        winners, others = rivals.model[tied].to_dict(), rivals.model[close].tolist()
+        return cls(setting, "highest" if is_score else "lowest", winners, value, others)
 
 
 @dataclass(frozen=True)
 class Results:
-    """A row for each run, and a row for each epoch of each run. An axis that a model ignores is "" in its rows."""
+    """A row for each run, and a row for each epoch of each run. An axis that a model ignores is "" in its rows.
+
+    Attributes:
+        data: The names of the data sets.
+    """
 
     runs: pd.DataFrame
     history: pd.DataFrame
     axes: list[str]
     metrics: list[str]
+    data: list[str]
 
     @classmethod
     def of(cls, ended: Sequence[tuple[Run, Outcome, str]]) -> "Results":
@@ -63,10 +78,12 @@ class Results:
             names = {"model": model, **{axis: run.labels.get(axis, "") for axis in axes}, "seed": run.seed}
             remarks = {"error": outcome.error, "note": run.note, "splits": outcome.splits, "folder": folder}
             values = {name: outcome.metrics.get(name, float("nan")) for name in metrics}
-            rows.append(names | {"status": outcome.status} | values | remarks)
-            epochs += [names | epoch for epoch in outcome.history]
+            clock = {"clock": outcome.clock} if any(map(is_record_time, outcome.metrics)) else {}
+            rows.append(names | {"status": outcome.status} | values | remarks | clock)
+            epochs += [names | epoch | clock for epoch in outcome.history]
         history = pd.DataFrame(epochs, columns=None if epochs else ["model", *axes, "seed", "epoch"])
-        return cls(pd.DataFrame(rows), history, axes, metrics)
+        data = list(dict.fromkeys(run.data_name for run, _, _ in ended))
+        return cls(pd.DataFrame(rows), history, axes, metrics, data)
 
     @staticmethod
     def headlines(metrics: Sequence[str]) -> list[str]:
@@ -87,6 +104,8 @@ class Results:
         groups = counted.groupby(["model", *self.axes], sort=False)
         summary = groups[["runs", "failed"]].sum()
         columns = {f"{name} {kind}": groups[name].agg(kind) for name in self.metrics for kind in ("mean", "std")}
+        if "clock" in self.runs:
+            columns["clock"] = groups.clock.first().fillna("")
         return pd.concat([summary, pd.DataFrame(columns, summary.index)], axis=1).reset_index()
 
     def shown(self, metrics: Sequence[str]) -> list[str]:
@@ -95,28 +114,28 @@ class Results:
 
     def contests(self, metric: str) -> list["Contest"]:
         """Rank the models by `metric` at each setting of the axes. One that ignores an axis competes everywhere."""
-        if not (better := _BETTER.fullmatch(metric)):
-            return []
-        summary = self.summary().rename(columns={f"{metric} mean": "_mean", f"{metric} std": "_std"})
-        summary = summary.dropna(subset="_mean")
-        rows = summary.sort_values("_mean", ascending=not better["higher"], kind="stable")
+        if not metric.endswith(_SCORES + _LOSSES) or is_record_time(metric) or metric.endswith("anneal_seconds"):
+            return []  # Those times come from each annealer's own clock.
+        rows = self.summary().dropna(subset=f"{metric} mean")
         contests = []
-        values = ([label for label in summary[axis].unique() if label != ""] or [""] for axis in self.axes)
+        values = ([label for label in rows[axis].unique() if label != ""] or [""] for axis in self.axes)
         for labels in itertools.product(*values):
             setting = {axis: label for axis, label in zip(self.axes, labels, strict=True) if label != ""}
             rivals = rows
             for axis, label in setting.items():
                 rivals = rivals[rivals[axis].isin([label, ""])]
             if len(rivals) > 1:
-                contests.append(Contest.of(setting, rivals))
+                contests.append(Contest.of(setting, rivals, metric))
         return contests
 
     def table(self, metrics: Sequence[str]) -> list[list[str]]:
         """Return a header and rows of text, with `metrics` as mean ± standard deviation."""
         metrics = self.shown(metrics)
-        rows = [["model", *self.axes, *metrics, "runs"]]
+        clock = ["clock"] if any(map(is_record_time, metrics)) else []
+        rows = [["model", *self.axes, *metrics, *clock, "runs"]]
         for row in self.summary().to_dict("records"):
             cells = [_spread(row[f"{name} mean"], row[f"{name} std"]) for name in metrics]
+            cells += [row[name] for name in clock]
             count = f"{row['runs']}, {row['failed']} failed" if row["failed"] else str(row["runs"])
             rows.append([*(str(row[name]) for name in ("model", *self.axes)), *cells, count])
         return rows
@@ -124,13 +143,20 @@ class Results:
     def write(self, folder: Path) -> None:
         """Write results.csv, summary.csv and history.csv."""
         for name, frame in {"results": self.runs, "summary": self.summary(), "history": self.history}.items():
-            cells = frame.astype(object).where(frame.notna(), "")
-            write_csv(folder / f"{name}.csv", [list(frame.columns), *cells.itertuples(index=False)])
+            write_frame(folder / f"{name}.csv", frame)
+
+
+def write_frame(path: Path, frame: pd.DataFrame) -> None:
+    """Write `frame` as a CSV file, without its index."""
+    cells = frame.astype(object).where(frame.notna(), "")
+    write_csv(path, [list(frame.columns), *cells.itertuples(index=False)])
 
 
 def _spread(mean: float, deviation: float) -> str:
     if pd.isna(mean):
         return ""
-    size = math.floor(math.log10(abs(mean))) if mean and math.isfinite(mean) else -1
+    if math.isinf(mean):
+        return "not solved"
+    size = math.floor(math.log10(abs(mean))) if mean else -1
     form = ".1e" if size < -4 else f".{max(0, 2 - size)}f"  # Three digits.
     return f"{mean:{form}}" if pd.isna(deviation) else f"{mean:{form}} ± {deviation:{form}}"

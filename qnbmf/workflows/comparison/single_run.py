@@ -2,7 +2,6 @@
 
 import dataclasses
 import re
-import time
 import traceback
 from collections import Counter
 from collections.abc import Mapping
@@ -15,14 +14,14 @@ import yaml
 from lightning.pytorch import seed_everything
 from lightning.pytorch.loggers import TensorBoardLogger
 
-from qnbmf.annealers import AutoAnnealer, ExactSolver, SimulatedAnnealer
+from qnbmf.annealers.timing import clock
 from qnbmf.callbacks.signals import honouring_signals
 from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, QnbmfError
+from qnbmf.integration.logs import write_hparams
 from qnbmf.integration.records import RecordCalls
 from qnbmf.models import Model
 from qnbmf.models.factorization import Factorization
-from qnbmf.qubo import QuboBatch
 from qnbmf.spending import scrub
 from qnbmf.training import Trainer, quiet, silent_trainer
 from qnbmf.workflows.comparison import instantiation, sklearn_models
@@ -31,7 +30,7 @@ from qnbmf.workflows.comparison.plan import Run
 from qnbmf.workflows.comparison.record_metrics import record_metrics
 
 _DEVICE_TIMES = ("/anneal_seconds", "/access_seconds")
-_ADDS_UP = re.compile(r".*(seconds|calls|cached)")  # Metrics that are summed over a run, as `total/...`.
+_ADDS_UP = re.compile(r"(?!.*/record/).*(seconds|calls|cached)")  # Metrics that are summed over a run, as `total/...`.
 
 
 @dataclass(frozen=True)
@@ -42,6 +41,7 @@ class Outcome:
         status: "done", "failed" or "not run".
         metrics: Those of the last epoch, the sums over all epochs, and the wall time.
         history: The metrics of each epoch, with the number of epochs trained under "epoch".
+        clock: That of the times in the run's record. Results that were stored without one have each solver's own.
     """
 
     status: str = "not run"
@@ -49,6 +49,7 @@ class Outcome:
     splits: str = ""
     metrics: dict[str, float] = field(default_factory=dict)
     history: list[dict[str, float]] = field(default_factory=list)
+    clock: str = "reported"
 
     @classmethod
     def of_error(cls, error: BaseException) -> "Outcome":
@@ -72,16 +73,19 @@ def _execute(run: Run, folder: Path) -> Outcome:
     data, splits = instantiation.data_of(run)
     (folder / "config.yaml").write_text(yaml.safe_dump(config, sort_keys=False, allow_unicode=True), "utf-8")
     board = TensorBoardLogger(folder, name="", version="", default_hp_metric=False)
+    board.log_hyperparams({"model": run.model, **run.labels, "seed": run.seed})
     seed_everything(run.seed, verbose=False)
     try:
         if isinstance(model, Model):
             outcome = _train(run, model, data, board)
         else:
-            began = time.perf_counter()
+            began = clock()
             metrics = sklearn_models.fit_and_score(model, data)
-            outcome = Outcome(metrics=metrics | {"seconds": time.perf_counter() - began})
-        settings = {"model": run.model, **run.labels, "seed": run.seed}
-        board.log_hyperparams(settings, {f"final/{name}": value for name, value in outcome.metrics.items()})
+            outcome = Outcome(metrics=metrics | {"seconds": clock() - began})
+        write_hparams(board, model, data)  # For a scikit-learn estimator. A Trainer has already written its own row.
+        tested = {name: value for name, value in outcome.metrics.items() if name.startswith("test/")}
+        final = {f"final/{name}": value for name, value in outcome.metrics.items()}
+        board.log_metrics(tested | final, max(0, len(outcome.history) - 1))  # At the last epoch.
     finally:
         board.experiment.close()
     return dataclasses.replace(outcome, status="done", splits=splits)
@@ -99,29 +103,24 @@ def _train(run: Run, model: Model, data: DataModule, board: TensorBoardLogger) -
     trainer = Trainer(**settings)
     hardware = {name: settings[name] for name in ("accelerator", "devices", "precision")}
     tester = silent_trainer(callbacks=[recording], **hardware)
-    _warm_up(model)
-    began = time.perf_counter()
+    torch.optim.SGD([torch.zeros(1)]).step()  # The first step of a process imports much, which is no run's time.
+    began = clock()
     with honouring_signals(trainer, tester):
         trainer.fit(model, datamodule=data)
         tested = dict(tester.test(model, datamodule=data, verbose=False)[0]) if len(data.splits["test"]) else {}
-    seconds = time.perf_counter() - began - watcher.seconds
-    for epoch, metrics in record_metrics(recording.path, board).items():
+    seconds = clock() - began - watcher.seconds
+    recorded, record_clock = record_metrics(recording.path, board)
+    for epoch, metrics in recorded.items():
         (tested if epoch is None else history.epochs[epoch]).update(metrics)
     epochs = [{"epoch": epoch + 1, **_measured(metrics)} for epoch, metrics in sorted(history.epochs.items())]
-    return Outcome(metrics=_final(epochs, _measured(tested)) | _storage(model) | {"seconds": seconds}, history=epochs)
+    final = _final(epochs, _measured(tested)) | _storage(model) | {"seconds": seconds}
+    return Outcome(metrics=final, history=epochs, clock=record_clock)
 
 
 def _measured(metrics: Mapping[str, float]) -> dict[str, float]:
     """Leave out the device times of a mock, which are made up."""
     mock = any(name.endswith("/mock") for name in metrics)
     return {name: value for name, value in metrics.items() if not (mock and name.endswith(_DEVICE_TIMES))}
-
-
-def _warm_up(model: Model) -> None:
-    """Load what a process loads once, or its first run would be charged for it."""
-    torch.optim.SGD([torch.zeros(1)]).step()
-    if isinstance(annealer := getattr(model, "annealer", None), AutoAnnealer | ExactSolver | SimulatedAnnealer):
-        annealer(QuboBatch(torch.eye(32) + 1, torch.full((2, 32), 9.0)))
 
 
 def _final(epochs: list[dict[str, float]], tested: dict[str, float]) -> dict[str, float]:

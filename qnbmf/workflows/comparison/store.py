@@ -8,6 +8,7 @@ import re
 import shutil
 from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 from qnbmf.errors import InputError
 from qnbmf.output import ResultFolder, replacing
@@ -41,7 +42,7 @@ class Store:
             raise InputError(f"{folder} holds something that is not a comparison. Choose another folder with --out.")
 
     @contextlib.contextmanager
-    def writing(self, inputs: Collection[str]) -> Iterator[Path]:
+    def writing(self, inputs: Collection[Any]) -> Iterator[Path]:
         """Keep other commands out of the whole comparison, and yield the folder to write its summaries to."""
         with ResultFolder(self.folder, "comparison", True, inputs).writing(_SUMMARIES) as stage:
             if not self._read(self.folder / _MARK):

@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any
 
 from qnbmf.errors import InputError, check_at_least
+from qnbmf.models import Model
 from qnbmf.progress import activity, tracked
 from qnbmf.spending import refuse_tokens
 from qnbmf.training import quiet
 from qnbmf.workflows.comparison import instantiation, page
-from qnbmf.workflows.comparison.paid_work import Bill
+from qnbmf.workflows.comparison.paid_work import Bill, cost_of
 from qnbmf.workflows.comparison.plan import Plan, Run
 from qnbmf.workflows.comparison.process_pool import in_processes
 from qnbmf.workflows.comparison.results import Results
@@ -57,7 +58,7 @@ def compare(
             work = _Work(runs, store)
         if work.bill.announce() or dry_run:
             return None
-        with store.writing(work.inputs) as stage:
+        with store.writing([run.settings for run in runs]) as stage:
             work.do(jobs)
             ended = [(run, store.load(run), store.run_folder(run).relative_to(folder).as_posix()) for run in runs]
             with activity("Writing the tables and the figures"):
@@ -73,7 +74,7 @@ class _Work:
 
     def __init__(self, runs: list[Run], store: Store) -> None:
         self.store, self.bill = store, Bill()
-        self.inputs: set[str] = set()
+        self.paid: set[str] = set()
         self.refused: list[tuple[Run, Outcome]] = []
         self.runs: list[Run] = []
         finished = store.finished()
@@ -81,13 +82,11 @@ class _Work:
             try:
                 keyed = dataclasses.replace(run, key=instantiation.key_of(run))
                 if keyed.key not in finished:
-                    self.bill.add(keyed)
+                    self._count(keyed)
             except Exception as error:  # A class of the user's own may raise anything.
                 self.refused.append((run, Outcome.of_error(error)))
             else:
                 self.runs.append(keyed)
-                if path := getattr(instantiation.data_of(run)[0], "path", None):
-                    self.inputs.add(path)
         for model, reason in dict.fromkeys((run.model, outcome.error) for run, outcome in self.refused):
             _say(f"{model} cannot run: {reason}")
         if not self.runs:
@@ -95,15 +94,20 @@ class _Work:
         kept = sum(run.key in finished for run in self.runs)
         _say(f"{len(runs)} runs: {len(self.runs) - kept} to do, {kept} finished earlier, {len(self.refused)} refused.")
 
+    def _count(self, run: Run) -> None:
+        model = instantiation.model_of(run)
+        if isinstance(model, Model) and (meter := model.meter):
+            self.bill.add(run.model, meter, cost_of(run, model))
+            self.paid.add(run.key)
+
     def do(self, jobs: int) -> None:
         """Do the runs. Paid ones come last, in this process, so that they draw on one budget."""
         self.store.arrange(self.runs)
         for run, outcome in self.refused:
             self.store.save(run, outcome)
         waiting = [run for run in self.runs if self.store.load(run).status != "done"]
-        billed = {run.key for run in self.bill.paid}
-        paid = [run for run in waiting if run.key in billed]
-        free = [run for run in waiting if run.key not in billed]
+        paid = [run for run in waiting if run.key in self.paid]
+        free = [run for run in waiting if run.key not in self.paid]
         elsewhere, here = (free, paid) if jobs > 1 else ([], free + paid)
         ended = itertools.chain(in_processes(elsewhere, self.store, jobs), map(self._execute, here))
         try:
