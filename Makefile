@@ -1,13 +1,17 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint docs
+.PHONY: demo test test-oldest lint docs
 
 demo: .venv/.base
 	$(BIN)/qnbmf fit --config digits
 
 test: .venv/.dev
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+
+# scikit-learn 1.6 runs its estimator checks beside anndata only if SCIPY_ARRAY_API is set.
+test-oldest: .venv-oldest/.dev
+	OMP_NUM_THREADS=1 SCIPY_ARRAY_API=1 .venv-oldest/bin/pytest -q -n 2
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -30,3 +34,8 @@ $(BIN)/python:
 .venv/.dev: pyproject.toml | $(BIN)/python
 	$(BIN)/pip install -e '.[dev]'
 	touch $@ .venv/.base
+
+.venv-oldest/.dev: pyproject.toml oldest.txt
+	$(PYTHON) -m venv .venv-oldest
+	.venv-oldest/bin/pip install --constraint oldest.txt -e '.[dev]'
+	touch $@

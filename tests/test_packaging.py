@@ -2,6 +2,9 @@ import os
 import shutil
 import subprocess
 import sys
+import tomllib
+
+from packaging.requirements import Requirement
 
 from qnbmf import __version__
 
@@ -47,3 +50,13 @@ def test_an_install_from_git_adds_only_qnbmf_and_runs_the_demo_read_only_in_any_
     assert "val/accuracy" in demo.stdout
     assert "Compiling" in demo.stderr
     assert list((tmp_path / ".cache" / "qnbmf" / "kernels").rglob("*tree_search*"))
+
+
+def test_the_oldest_releases_that_are_tried_are_the_lower_bounds(pytestconfig):
+    project = tomllib.loads((pytestconfig.rootpath / "pyproject.toml").read_text("utf-8"))["project"]
+    extras = (line for lines in project["optional-dependencies"].values() for line in lines)
+    required = map(Requirement, [*project["dependencies"], *extras])
+    bounds = {
+        f"{each.name}=={bound.version}" for each in required for bound in each.specifier if bound.operator == ">="
+    }
+    assert set((pytestconfig.rootpath / "oldest.txt").read_text("utf-8").splitlines()[1:]) <= bounds
