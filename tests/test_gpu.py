@@ -1,5 +1,6 @@
 """Work on a GPU. Without one, these tests run on a pretend device, and the kernels in Triton's interpreter."""
 
+import copy
 import os
 import subprocess
 import sys
@@ -10,7 +11,6 @@ import torch
 
 from qnbmf import models
 from qnbmf.annealers import (
-    Annealer,
     AutoAnnealer,
     ExactSolver,
     GreedyAnnealer,
@@ -24,6 +24,7 @@ from qnbmf.annealers.gpu import plans
 from qnbmf.callbacks import PartPictures, PredictionWriter, ReconstructionPictures, UsagePictures
 from qnbmf.datamodules import DigitsDataModule
 from qnbmf.errors import InputError
+from qnbmf.nn import BinaryCoder
 from qnbmf.qubo import QuboBatch, Solution
 from qnbmf.testing import Conformance, awkward_batch, batch_of, brute_force, problem
 from qnbmf.training import Trainer
@@ -39,15 +40,9 @@ def on_gpu(batch, parts=None):
     return QuboBatch(*terms, batch.seed, parts=parts)
 
 
-class OnTheDevice(Annealer):
-    def solve(self, batch):
-        return devices.solve(batch, 1024) or ExactSolver().solve(batch)
-
-
 class TestOnTheGpu(Conformance):
     @pytest.fixture(
         params=[
-            OnTheDevice(),
             AutoAnnealer(),
             TensorSearch(),
             ExactSolver(),
@@ -67,7 +62,7 @@ def test_a_batch_of_known_parts_is_solved_on_its_device_without_a_wait(has_trito
     host = batch_of(*problem(rank=9, rows=20), start=np.ones((20, 9)))
     terms = [term.float().cuda() for term in host.tensors]
     with no_waits():
-        solution = OnTheDevice()(QuboBatch(*terms, parts="nonnegative"))
+        solution = AutoAnnealer()(QuboBatch(*terms, parts="nonnegative"))
         assert all(values.is_cuda for values in solution.tensors)
     np.testing.assert_allclose(solution.energies, brute_force(host), atol=1e-4)
     assert solution.proven.all() == has_triton
@@ -75,24 +70,33 @@ def test_a_batch_of_known_parts_is_solved_on_its_device_without_a_wait(has_trito
 
 @pytest.mark.parametrize("case", ["indefinite", "missing cells"])
 def test_what_a_device_cannot_take_is_left_to_the_host(case):
-    assert devices.solve(on_gpu(awkward_batch(case)), 1024) is None
+    solution = AutoAnnealer()(on_gpu(batch := awkward_batch(case)))
+    assert solution.tensors.codes.is_cpu
+    np.testing.assert_allclose(solution.energies, brute_force(batch), atol=1e-9)
 
 
 @needs_triton
 @pytest.mark.parametrize(
-    ("rank", "lowest", "plan"),
-    [(40, 0, plans.DEFAULT), (40, -1, plans.DEFAULT), (100, 0, plans.DEFAULT), (100, -1, plans.SPARSE)],
+    ("rank", "lowest", "annealer", "plan"),
+    [
+        (40, 0, AutoAnnealer(), plans.DEFAULT),
+        (40, -1, AutoAnnealer(), plans.DEFAULT),
+        (100, 0, AutoAnnealer(), plans.DEFAULT),
+        (100, 0, AutoAnnealer(width=0), plans.QUICK),
+        (100, 0, AutoAnnealer(width=4096), plans.THOROUGH),
+        (1500, -1, AutoAnnealer(), plans.SPARSE),
+    ],
 )
-def test_the_plan_follows_the_rank_and_the_sign_of_the_parts(rank, lowest, plan, monkeypatch):
+def test_the_plan_follows_the_rank_the_sign_of_the_parts_and_the_width(rank, lowest, annealer, plan, monkeypatch):
     monkeypatch.setattr(devices, "_by_kernels", lambda terms, plan: plan)
     basis = np.random.default_rng(0).uniform(lowest, 1, (rank, 30)).astype(np.float32)  # G is singular, and rounded.
-    assert devices.solve(on_gpu(batch_of(basis, basis[:2])), 1024) == plan
+    assert annealer.solve(on_gpu(batch_of(basis, basis[:2]))) == plan
 
 
-def test_a_value_that_is_not_finite_is_named_unless_the_parts_are_known():
+def test_a_value_that_is_not_finite_is_named_where_the_parts_are_unknown():
     batch = QuboBatch(torch.eye(2).cuda(), torch.tensor([[1, torch.nan]]).cuda())
     with pytest.raises(InputError, match=r"correlation holds nan at index \[0, 1\]"):
-        OnTheDevice()(batch)
+        AutoAnnealer()(batch)
 
 
 def test_an_annealer_that_reads_arrays_gets_them_by_one_copy_of_each():
@@ -105,6 +109,28 @@ def test_an_annealer_that_reads_arrays_gets_them_by_one_copy_of_each():
     np.testing.assert_array_equal(threshold(batch).codes, planted)
     with no_waits():
         np.testing.assert_array_equal(GreedyAnnealer()(batch.starting_from(np.ones((2, 3)))).codes, planted)
+
+
+@pytest.mark.parametrize("settings", [{}, {"decay": None}, {"annealer": TensorSearch()}], ids=repr)
+def test_a_step_of_the_layer_never_waits_and_learns_as_on_the_cpu(settings):
+    def step(coder, inputs):
+        codes = coder(inputs.requires_grad_())
+        (loss := coder.loss(inputs, codes) + coder.decode(codes).square().mean()).backward()
+        return loss.detach()
+
+    moved = copy.deepcopy(coder := BinaryCoder(8, 5, **settings)).cuda()
+    for inputs in torch.randn(3, 100, 8):
+        moved_inputs = inputs.cuda()
+        with no_waits():
+            loss = step(moved, moved_inputs)
+        torch.testing.assert_close(loss.cpu(), step(coder, inputs), rtol=1e-3, atol=0)
+        torch.testing.assert_close(moved_inputs.grad.cpu(), inputs.grad, rtol=0, atol=1e-4)
+
+
+def test_the_layer_takes_an_annealer_that_works_on_the_host():
+    coder, inputs = BinaryCoder(8, 5, lambda batch: ExactSolver()(batch)).eval(), torch.randn(20, 8)
+    expected = coder(inputs)
+    assert torch.equal(coder.cuda()(inputs.cuda()), expected.cuda())
 
 
 @pytest.mark.skipif(HAS_GPU, reason="it tests the pretend device")

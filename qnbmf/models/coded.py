@@ -45,7 +45,8 @@ class CodeClassifier(GradientClassifier):
     def build(self) -> None:
         linears = itertools.starmap(nn.Linear, itertools.pairwise((self.schema.features, *self.hidden)))
         self.encoder = nn.Sequential(*[layer for linear in linears for layer in (nn.ReLU(), linear)][1:])
-        self.coder = BinaryCoder(self.hidden[-1], self.rank, self.annealer)
+        # The head needs bits whose meaning changes slowly, so the optimizer learns the basis.
+        self.coder = BinaryCoder(self.hidden[-1], self.rank, self.annealer, ridge=0.1, decay=None)
         self.head = nn.Linear(self.rank, self.schema.classes)
 
     def _encode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
