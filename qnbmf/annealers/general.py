@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from qnbmf.annealers import stages
 from qnbmf.annealers.kernels import flips, tempering, trees
 from qnbmf.annealers.kernels.convex import Convex
-from qnbmf.annealers.local import AutoAnnealer
+from qnbmf.annealers.local import EXACT_WIDTH, AutoAnnealer
 from qnbmf.qubo import MAX_RANK, Codes, Floats, QuboBatch
 
 NODES = 2**20  # Enough to list all states of 16 variables. A larger budget adds a depth-first search.
@@ -56,8 +56,8 @@ class Couplings:
         states, proven = np.zeros((1, self.size), np.uint8), False
         has_tree = nodes > 0 and (self.size <= _SMALL or self._is_dense)
         if has_tree:
-            budget = min(nodes, AutoAnnealer.nodes), AutoAnnealer.width, nodes if nodes > NODES else 0
-            states, (proven,) = stages.solve(self._convex, linear[None] / -2, states, *budget)
+            budget = min(nodes, AutoAnnealer.nodes), EXACT_WIDTH, nodes if nodes > NODES else 0
+            states, (proven,) = stages.exact_search(self._convex, linear[None] / -2, states, *budget)
         if not proven:
             states = self._improved(linear, np.vstack([states, self._sampled(linear, sweeps, seed)]), count)
         if count == 1:

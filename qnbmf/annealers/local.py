@@ -16,6 +16,8 @@ from qnbmf.annealers.timing import untimed
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.qubo import Floats, QuboBatch, Solution, derive_seed
 
+EXACT_WIDTH = 1024  # Of the beam that finds the code which a long exact search has to beat.
+
 
 def _compiled(module: str) -> Any:
     """Import a module that needs numba, which takes half a second."""
@@ -25,15 +27,19 @@ def _compiled(module: str) -> Any:
 
 @dataclass(frozen=True)
 class AutoAnnealer(Annealer):
-    """The default: an exact search within a budget, then a beam search for the rows that stay open.
+    """The default: beam searches that widen only for the rows that are likely to gain from it.
+
+    Up to rank 24, and where G is indefinite, it makes an exact search within a budget instead.
 
     A batch on a GPU is solved there, where its G allows. Only `width` then counts, and chooses the effort.
 
     Args:
-        nodes: The budget of each exact search of a row. It counts nodes and not seconds, so that results repeat.
-        width: The most nodes that the beam search on a refined tree keeps at a level. 0 leaves that search out.
-        reads: The anneals for a row that is still open, of 100 sweeps each. By default there are 4 where the beam is
-            weak: if it is left out, or G is indefinite. Other rows gain nothing from them.
+        nodes: The budget of each exact search of a row. It counts nodes and not seconds, so that results repeat. More
+            than the default asks for the exact search at ranks up to 160.
+        width: The most nodes that a beam keeps at a level. 2048 finds more optima where parts overlap much. 0 stops
+            after the first, narrow beam.
+        reads: The anneals for a row that is not proven, of 100 sweeps each. By default there are 4 where the beam is
+            weak: if `width` is 0, or G is indefinite. Other rows gain nothing from them.
         seed: For the anneals.
     """
 
@@ -41,7 +47,7 @@ class AutoAnnealer(Annealer):
     allows_stand_ins = True
 
     nodes: int = 100_000
-    width: int = 1024
+    width: int = 256
     reads: int | None = None
     seed: int = 0
 
@@ -53,7 +59,12 @@ class AutoAnnealer(Annealer):
             return solution
         convex = _compiled("kernels.convex").Convex.of(batch.gram)
         codes, proven = _compiled("stages").solve(
-            convex, batch.correlation, batch.first_codes(), self.nodes, self.width, warm=batch.start is not None
+            convex,
+            batch.correlation,
+            batch.first_codes(),
+            self.nodes,
+            self.width,
+            exactly=self.nodes > AutoAnnealer.nodes,
         )
         reads = 4 if self.reads is None else self.reads
         is_wanted = convex.indefinite if self.reads is None and self.width else reads > 0
@@ -80,8 +91,9 @@ class ExactSolver(Annealer):
 
     def solve(self, batch: QuboBatch) -> Solution:
         convex = _compiled("kernels.convex").Convex.of(batch.gram)
-        effort = min(self.nodes, AutoAnnealer.nodes), AutoAnnealer.width, self.nodes
-        return Solution.of(batch, *_compiled("stages").solve(convex, batch.correlation, batch.first_codes(), *effort))
+        effort = min(self.nodes, AutoAnnealer.nodes), EXACT_WIDTH, self.nodes
+        answer = _compiled("stages").exact_search(convex, batch.correlation, batch.first_codes(), *effort)
+        return Solution.of(batch, *answer)
 
 
 @dataclass(frozen=True)
@@ -143,4 +155,4 @@ def relax(batch: QuboBatch, sweeps: int = 200) -> Floats:
     if not len(batch):
         return np.zeros((0, batch.rank))
     convex = _compiled("kernels.convex").Convex.of(batch.gram)
-    return _compiled("kernels.trees").relax(convex, *convex.decided(batch.correlation, batch.first_codes()), sweeps)[0]
+    return _compiled("kernels.trees").relax(convex, *convex.decided(batch.correlation, batch.first_codes()), sweeps)

@@ -1,16 +1,60 @@
-"""The stages of the exact search: which trees a row gets, and how far each is searched."""
+"""The stages of our two searches: which trees a row gets, and how far each is searched."""
 
 import numpy as np
 
 from qnbmf.annealers.kernels.convex import Convex
-from qnbmf.annealers.kernels.trees import BEAM, BREADTH, CONFIRM, DEPTH, Steps, relax, search
+from qnbmf.annealers.kernels.exact import new_schedule
+from qnbmf.annealers.kernels.trees import BEAM, BREADTH, DEPTH, Steps, search
+from qnbmf.annealers.kernels.windows import Pass, Search
 from qnbmf.qubo import Codes, Flags, Floats
 
-WHOLE_RANK = 160  # Above this, a tree holds only a row's `_WINDOW` least decided variables.
-_WINDOW = 128
-_ROUNDS = 5  # The most windows after the first.
-_WINDOW_ROWS = 256  # At a time, since each has a Gram matrix of its own.
+WHOLE_RANK = 160  # Above this, the exact search starts from the beam search's codes, and only its last stage runs.
+_SMALL_RANK = 24  # Up to this, the exact search costs little more than a beam.
 _TEMPERATURE = 0.014  # Of a refined tree, as a fraction of the median diagonal entry.
+
+_FIRST_WINDOW, _WINDOW = 48, 96
+_NARROW, _FIRST_WIDTH = 16, 64
+_CHEAP_NODES = 9000  # A beam of so many costs about as much as to build its tree.
+_WIDEST = 2**18  # Such a beam takes 128 MB.
+_FIRST_SWEEPS, _MORE_SWEEPS = new_schedule(10), new_schedule(12)
+
+
+def _bending(window: int, sweeps: int, first: float, last: float, price: float = 0.0) -> Pass:
+    """Return a pass whose relaxation bends from `first` to `last`, while a `price` on each part fades."""
+    time = np.linspace(0, 1, sweeps)
+    prices = price * (1 - 3 * time).clip(0) ** 2
+    schedule = new_schedule(sweeps, first + (last - first) * time, prices, momentum=0.7, pace=1.3)
+    return Pass(window, 32, schedule, patience=sweeps)
+
+
+_BENDS = [_bending(_WINDOW, 64, 0, 0.2, price=0.2), _bending(_WINDOW, 40, 0.2, 0.3), _bending(64, 40, 0.3, 0.45)]
+_QUICK_BEND = _bending(_FIRST_WINDOW, 16, 0.1, 0.4, price=0.2)
+
+
+def _widths(widest: int) -> list[int]:
+    """Return the widths of the beams after the first, each four times the last."""
+    if widest < 512:
+        return [widest] if widest else []
+    return [*_widths(min(widest, _WIDEST) // 4), min(widest, _WIDEST)]
+
+
+def beam_search(convex: Convex, correlations: Floats, start: Codes, width: int) -> tuple[Codes, Flags]:
+    """Return codes no worse than `start`, and which are proven. A row gets beams up to `width` while they pay."""
+    batch, rank = Search(convex, *convex.decided(correlations, start)), start.shape[1]
+    plan, rows = Pass(_FIRST_WINDOW, min(width, _FIRST_WIDTH) or _NARROW, _FIRST_SWEEPS), np.arange(len(start))
+    prospects = batch.run(rows, plan)
+    for wider in _widths(width):
+        # The more the next beam costs, the more promising a node that the last one dropped has to be.
+        is_open = prospects < min(1, _CHEAP_NODES / (wider * min(rank, _WINDOW))) ** (1 / 16)
+        if plan.window < rank:  # A code far from the rounded x may gain from the variables outside the window.
+            is_open |= (batch.codes[rows] != (batch.points[rows] > 0.5)).sum(axis=1) > plan.window / 10
+        plan, rows = Pass(_WINDOW, wider, _MORE_SWEEPS, patience=8), rows[is_open & ~batch.proven[rows]]
+        prospects = batch.run(rows, plan)
+    if rank > _WINDOW:
+        crowded = np.flatnonzero(((batch.points > 0) & (batch.points < 1)).sum(axis=1) > _WINDOW)
+        for plan in _BENDS if width else [_QUICK_BEND]:
+            batch.run(crowded, plan)
+    return batch.codes, batch.proven
 
 
 def level_width(nodes: int, rank: int) -> int:
@@ -18,90 +62,16 @@ def level_width(nodes: int, rank: int) -> int:
     return min(nodes, 2**23) // rank
 
 
-def _continue(
-    convex: Convex, correlations: Floats, codes: Codes, proven: Flags, rows: Flags, steps: Steps, sweeps: int
-) -> None:
-    """Search refined trees of those of the `rows` that are still open."""
-    if (rows := rows & ~proven).any():
+def _refine(convex: Convex, correlations: Floats, codes: Codes, proven: Flags, steps: Steps, sweeps: int) -> None:
+    """Search refined trees of the rows that are still open."""
+    if (rows := ~proven).any():
         own = codes[rows]
         proven[rows] = search(convex[rows], correlations[rows], own, steps, _TEMPERATURE, sweeps)
         codes[rows] = own
 
 
-def _search_whole(
-    convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int, warm: bool = False
-) -> tuple[Codes, Flags]:
-    rank, codes = start.shape[1], start.copy()
-    level = level_width(nodes, rank)
-    # A longer dive ends most easy rows, and costs less than a beam. It ends few where parts overlap much.
-    dive = min(nodes, max(3 * rank, rank**3 // 400) if convex.sweeps <= 14 or rank < 24 else 1)
-    plain = [(DEPTH, dive), (CONFIRM, level), (BEAM, min(level, 20)), (BREADTH, level)]
-    proven = search(convex.for_good_starts() if warm else convex, correlations, codes, plain)
-    if width and not proven.all():
-        unbeaten = (codes == start).all(axis=1)  # Such a start is mostly the optimum, so half the effort loses little.
-        for rows, first, last in [(unbeaten, 0, width // 2), (~unbeaten, min(width, 32), width)]:
-            _continue(convex, correlations, codes, proven, rows, [(BEAM, first), (BREADTH, level), (BEAM, last)], 1)
-    return codes, proven
-
-
-def _half_gradients(convex: Convex, correlations: Floats, codes: Codes) -> Floats:
-    """Return Gh − b, summed in an order that neither the batch nor the threads change."""
-    return relax(convex, correlations, codes, 0)[1] - convex.shifts * (codes - 0.5)
-
-
-def _energies(convex: Convex, correlations: Floats, codes: Codes) -> Floats:
-    return (codes * (_half_gradients(convex, correlations, codes) - correlations)).sum(axis=1)
-
-
-def _search_window(
-    convex: Convex, correlations: Floats, start: Codes, firmness: Floats, nodes: int, width: int
-) -> tuple[Codes, Flags]:
-    """Search each row's least firm variables, with the others fixed at `start`. Say where that search ended."""
-    sparse_ones = (start == 1) & (start.sum(axis=1, keepdims=True) <= _WINDOW // 2)
-    window = np.argsort(np.where(sparse_ones, -np.inf, firmness), axis=1, kind="stable")[:, :_WINDOW]
-    inside, codes = (np.arange(len(start))[:, None], window), start.copy()
-    codes[inside] = 0
-    remaining = -_half_gradients(convex, correlations, codes)[inside]
-    codes[inside], ended = _search_whole(convex.restricted(window), remaining, start[inside], nodes, width // 4)
-    return codes, ended
-
-
-def _search_windows(convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int) -> tuple[Codes, Flags]:
-    """A large neighbourhood search: first around the relaxation, and then around the best code so far."""
-    points, gradients = relax(convex, correlations, start, convex.sweeps)
-    rounded, proven = (points > 0.5).astype(np.uint8), np.zeros(len(start), np.bool_)
-    pressures = np.maximum(gradients * (1.0 - 2 * rounded), 0)  # Of each variable against its bound.
-    codes, ended = _search_window(convex, correlations, rounded, pressures, nodes, width)
-    worse = _energies(convex, correlations, start) < _energies(convex, correlations, codes)
-    codes[worse] = start[worse]
-    if (easy := (codes == rounded).all(axis=1)).any():  # Only here is a proof likely to repay a tree of all variables.
-        codes[easy], proven[easy] = _search_whole(convex[easy], correlations[easy], codes[easy], nodes, 0)
-
-    # A row stops after two windows running that gain nothing, or after one if all its searches have ended.
-    idle = (codes == start).all(axis=1).astype(int)
-    for turn in range(_ROUNDS):
-        patience = np.where(ended, 1, 2) if turn else 2
-        if not (rows := ~proven & (idle < patience)).any():
-            break
-        own, before = convex[rows], codes[rows]
-        pulls, norms = 2 * _half_gradients(own, correlations[rows], before) * (1.0 - 2 * before), np.sqrt(own.diagonals)
-        # The parts that best match the residual; those that are cheapest to flip; those that nearly left their bound.
-        firmness = (pulls / norms, pulls + own.diagonals - own.shifts, pressures[rows] / norms)[turn % 3]
-        codes[rows], also_ended = _search_window(own, correlations[rows], before, firmness, nodes, width)
-        ended[rows] &= also_ended
-        idle[rows] = (idle[rows] + 1) * (codes[rows] == before).all(axis=1)
-    return codes, proven
-
-
-def solve(
-    convex: Convex,
-    correlations: Floats,
-    start: Codes,
-    nodes: int,
-    width: int,
-    last_nodes: int = 0,
-    *,
-    warm: bool = False,
+def exact_search(
+    convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int, last_nodes: int = 0
 ) -> tuple[Codes, Flags]:
     """Return codes no worse than `start`, and which of them are proven.
 
@@ -109,20 +79,36 @@ def solve(
         convex: The Gram matrices.
         correlations: Shape (rows, rank).
         start: Shape (rows, rank).
-        nodes: The budget of each exact search of a row.
+        nodes: The budget of each search of a row.
         width: Of the beam on a refined tree. 0 leaves that tree out.
-        last_nodes: The budget of a last, depth-first search of all variables.
-        warm: Whether `start` is likely to be optimal, as last epoch's codes are. It changes only the time of a proof.
+        last_nodes: The budget of a last, depth-first search.
     """
-    correlations, start = convex.decided(correlations, start)
-    rows, rank = start.shape
-    if rank <= WHOLE_RANK:
-        codes, proven = _search_whole(convex, correlations, start, nodes, width, warm)
+    (correlations, start), rank = convex.decided(correlations, start), start.shape[1]
+    if rank > WHOLE_RANK:
+        codes, proven = beam_search(convex, correlations, start, width)
     else:
-        chunks = (slice(first, first + _WINDOW_ROWS) for first in range(0, rows, _WINDOW_ROWS))
-        answers = [_search_windows(convex[own], correlations[own], start[own], nodes, width) for own in chunks]
-        codes, proven = map(np.concatenate, zip(*answers, strict=True))
+        codes, level = start.copy(), level_width(nodes, rank)
+        # A longer dive ends most easy rows, and costs less than a beam. It ends few where parts overlap much.
+        dive = min(nodes, max(3 * rank, rank**3 // 400) if convex.sweeps <= 14 or rank < 24 else 1)
+        proven = search(convex, correlations, codes, [(DEPTH, dive), (BEAM, min(level, 20)), (BREADTH, level)])
+        if width:
+            _refine(convex, correlations, codes, proven, [(BEAM, min(width, 32)), (BREADTH, level), (BEAM, width)], 1)
     if last_nodes:
         steps = [(BEAM, 2 * width), (BREADTH, level_width(min(last_nodes, 20 * nodes), rank)), (DEPTH, last_nodes)]
-        _continue(convex, correlations, codes, proven, ~proven, steps, 4)
+        _refine(convex, correlations, codes, proven, steps, 4)
+    return codes, proven
+
+
+def solve(
+    convex: Convex, correlations: Floats, start: Codes, nodes: int, width: int, *, exactly: bool
+) -> tuple[Codes, Flags]:
+    """Search `exactly` if asked, at a small rank, or where G is indefinite, and else by beams."""
+    is_exact = convex.indefinite | (exactly or start.shape[1] <= _SMALL_RANK)
+    if is_exact.all():
+        return exact_search(convex, correlations, start, nodes, width)
+    if not is_exact.any():
+        return beam_search(convex, correlations, start, width)
+    codes, proven = start.copy(), np.zeros(len(start), np.bool_)
+    for rows in (is_exact, ~is_exact):
+        codes[rows], proven[rows] = solve(convex[rows], correlations[rows], start[rows], nodes, width, exactly=False)
     return codes, proven

@@ -10,7 +10,6 @@ from scipy.optimize import lsq_linear
 from scipy.stats import ks_2samp
 
 from qnbmf.annealers import stages, to_bqms
-from qnbmf.annealers.kernels.convex import Convex
 from qnbmf.annealers.local import AutoAnnealer, ExactSolver, GreedyAnnealer, SimulatedAnnealer, relax
 from qnbmf.errors import InputError
 from qnbmf.qubo import QuboBatch
@@ -45,50 +44,23 @@ def test_a_proven_row_is_optimal_whatever_the_budget(case, rank, nodes, width, s
     assert (solution.energies <= batch.energies(batch.start) + tolerance(batch)).all()
 
 
-def with_nearly_optimal_starts(rank, rows, seed, scale=1.0):
-    """Return an H step whose parts overlap little, so that a good start fixes variables. One part is zero."""
-    rng = np.random.default_rng(seed)
-    basis = rng.normal(size=(rank, 4 * rank)) * rng.uniform(0.2, 2, (rank, 1)) * scale
-    basis[seed % rank] = 0
-    batch = batch_of(basis, rng.uniform(-0.3, 1.3, (rows, rank)) @ basis)
-    assert len(Convex.of(batch.gram).for_good_starts().curvatures) == rank
-    return batch.starting_from(ExactSolver()(batch).codes ^ (rng.random((rows, rank)) < 0.04))
-
-
-@given(st.integers(0, 999), st.sampled_from([1e-30, 1, 1e30]), st.sampled_from([1, 100_000]))
-def test_variables_that_a_good_start_fixes_never_hide_the_optimum(seed, scale, nodes):
-    batch = with_nearly_optimal_starts(16, 11, seed, scale)
-    solution = AutoAnnealer(nodes, width=0, reads=0)(batch)
-    assert solution.proven.all() or nodes == 1
-    np.testing.assert_allclose(solution.energies[solution.proven], brute_force(batch)[solution.proven], rtol=1e-6)
-    assert (solution.energies <= batch.energies(batch.start) * (1 + 1e-6)).all()
-
-
-def test_with_variables_fixed_a_code_does_not_depend_on_its_batch():
-    batch, annealer = with_nearly_optimal_starts(40, 30, seed=0), AutoAnnealer(nodes=60, width=0, reads=0)
-    whole, alone = annealer(batch), [annealer(batch[row : row + 1]) for row in range(30)]
-    assert 0 < whole.proven.mean() < 1
-    np.testing.assert_array_equal([own.codes[0] for own in alone], whole.codes)
-    np.testing.assert_array_equal([own.proven[0] for own in alone], whole.proven)
-
-
 def test_a_small_budget_leaves_hard_rows_unproven():
-    batch = batch_of(*problem(rank=40, rows=16, features=12))
+    batch = batch_of(*problem(rank=24, rows=16, features=8))
     assert not AutoAnnealer(nodes=50, width=0)(batch).proven.any()
 
 
 def test_many_zero_parts_do_not_stall_the_proof():
     basis, samples = problem(rank=8)
     solution = AutoAnnealer()(batch_of(np.vstack([np.zeros((60, 9)), basis]), samples))
-    assert solution.proven.all()
     assert not solution.codes[:, :60].any()
     np.testing.assert_allclose(solution.energies, brute_force(batch_of(basis, samples)))
+    assert ExactSolver()(batch_of(np.vstack([np.zeros((60, 9)), basis]), samples)).proven.all()
 
 
 @each_annealer
-@pytest.mark.parametrize("case", ["few features", "missing cells"])
-def test_a_code_depends_on_neither_its_batch_nor_the_threads(annealer, case):
-    batch = awkward_batch(case, rank=22, rows=150)
+@pytest.mark.parametrize(("case", "rank"), [("few features", 22), ("missing cells", 22), ("missing cells", 28)])
+def test_a_code_depends_on_neither_its_batch_nor_the_threads(annealer, case, rank):
+    batch = awkward_batch(case, rank, rows=150)
     whole = annealer(batch).codes
     np.testing.assert_array_equal([annealer(batch[row : row + 1]).codes[0] for row in range(9)], whole[:9])
     torch.set_num_threads(3)
@@ -122,45 +94,100 @@ def test_no_effort_is_refused(settings):
 
 
 @pytest.mark.parametrize(
-    ("name", "fraction"), [("mnist_k40", 1), ("faces_k35", 1), ("mnist_k100", 1), ("faces_k72", 0.99)]
+    ("name", "width", "fraction"),
+    [("mnist_k40", 256, 0.998), ("faces_k35", 256, 0.998), ("mnist_k100", 256, 0.998), ("faces_k72", 4096, 0.99)],
 )
-def test_real_h_steps_reach_the_known_optimum(real_data, name, fraction):
+def test_real_h_steps_reach_the_known_optimum(real_data, name, width, fraction):
     arrays = np.load(real_data / "qubo" / f"{name}.npz")
-    solution = AutoAnnealer()(QuboBatch(arrays["gram"], arrays["correlation"], arrays["offset"]))
+    solution = AutoAnnealer(width=width)(QuboBatch(arrays["gram"], arrays["correlation"], arrays["offset"]))
     reached = solution.energies <= arrays["optimum"] + 1e-7
     assert reached.mean() >= fraction
     assert reached[solution.proven].all()
 
 
-@given(st.sampled_from(CASES), st.integers(7, 12), st.integers(0, 999), st.booleans())
-def test_windows_never_lose_the_start_and_prove_only_optima(case, rank, seed, warm):
-    batch = awkward_batch(case, rank, rows=9, seed=seed)
-    batch = batch.starting_from(warm * np.random.default_rng(seed).integers(0, 2, (9, batch.rank)))
-    with mock.patch.multiple(stages, WHOLE_RANK=6, _WINDOW=5, _WINDOW_ROWS=4):
-        solution, exact = AutoAnnealer(reads=0)(batch), ExactSolver()(batch)
-    optimum = brute_force(batch) + tolerance(batch)
-    assert (solution.energies <= optimum)[solution.proven].all()
+def by_beams(batch, width=256, window=96):
+    """Solve a batch as the default solves one of a higher rank."""
+    with mock.patch.multiple(stages, _SMALL_RANK=0, _FIRST_WINDOW=window // 2, _WINDOW=window):
+        return AutoAnnealer(width=width, reads=0)(batch)
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("rank", [2, 9, 13])
+def test_beams_reach_the_brute_force_minimum(case, rank):
+    batch = awkward_batch(case, rank, rows=19, seed=rank)
+    solution = by_beams(batch, width=4096)
+    np.testing.assert_allclose(solution.energies, brute_force(batch), rtol=1e-6, atol=tolerance(batch))
+    assert solution.proven.mean() > 0.8 or case != "plain"
+
+
+@given(st.sampled_from(CASES), st.integers(1, 12), st.integers(0, 9), st.sampled_from([4, 10, 96]), st.integers(0, 999))
+def test_beams_never_lose_the_start_and_prove_only_optima(case, rank, width, window, seed):
+    batch = awkward_batch(case, rank, rows=19, seed=seed)
+    batch = batch.starting_from(np.random.default_rng(seed).integers(0, 2, (19, batch.rank)))
+    solution = by_beams(batch, width, window)
+    assert (solution.energies <= brute_force(batch) + tolerance(batch))[solution.proven].all()
     assert (solution.energies <= batch.energies(batch.start) + tolerance(batch)).all()
+
+
+@given(st.integers(0, 999), st.sampled_from([1e-40, 1, 1e40]), st.sampled_from([0, 2, 20]))
+def test_what_float32_cannot_tell_apart_is_never_proven_wrongly(seed, scale, decades):
+    rng, (basis, _) = np.random.default_rng(seed), problem(rank=10, features=20, seed=seed)
+    basis[1] = basis[0] * (1 + 1e-8 * rng.normal(size=20))
+    basis *= scale * 10 ** rng.uniform(-decades, 0, (10, 1))
+    batch = batch_of(basis, rng.uniform(-0.2, 1.2, (40, 10)) @ basis)
+    solution, rounding = by_beams(batch, width=4096), 1e-4 * tolerance(batch)
+    assert (solution.energies <= brute_force(batch) + rounding)[solution.proven].all()
+    assert (solution.energies <= brute_force(batch) + 1e-5 * np.abs(batch.gram).max()).all()
+
+
+@pytest.mark.parametrize(("rank", "features"), [(33, 40), (64, 120), (90, 400)])
+def test_beams_reach_the_optima_that_the_exact_search_proves(rank, features):
+    rng = np.random.default_rng(rank)
+    basis = rng.random((rank, features)) * (rng.random((rank, features)) < 0.3)
+    batch = batch_of(basis, rng.uniform(-1, 1.5, (20, rank)).clip(0, 1) @ basis)
+    exact = ExactSolver()(batch)
     assert exact.proven.all()
-    assert (exact.energies <= optimum).all()
+    np.testing.assert_allclose(AutoAnnealer()(batch).energies, exact.energies)
 
 
-@pytest.mark.parametrize(("density", "prover"), [(0.05, AutoAnnealer()), (0.5, ExactSolver())], ids=repr)
-def test_planted_codes_of_a_high_rank_come_back_and_can_be_proven(density, prover):
+def test_more_nodes_than_the_default_ask_for_proofs():
+    batch = batch_of(*problem(rank=110, rows=4, features=400))
+    assert not AutoAnnealer()(batch).proven.any()
+    assert AutoAnnealer(nodes=200_000)(batch).proven.all()
+
+
+def test_planted_codes_of_a_high_rank_come_back_and_can_be_proven():
     rng = np.random.default_rng(0)
-    basis, planted = rng.random((300, 600)) * (rng.random((300, 600)) < 0.1), rng.random((3, 300)) < density
+    basis = rng.random((300, 600)) * (rng.random((300, 600)) < 0.1)
+    planted = rng.random((3, 300)) < [[0.05], [0.2], [0.5]]
     batch = batch_of(basis, planted @ basis)
     np.testing.assert_array_equal(AutoAnnealer()(batch).codes, planted)
-    assert prover(batch).proven.all()
+    assert ExactSolver()(batch).proven.all()
 
 
-def test_windows_depend_on_neither_the_batch_nor_the_threads():
-    batch = awkward_batch("few features", rank=170, rows=10)
-    annealer = AutoAnnealer(nodes=3000, width=48)
+@pytest.mark.parametrize("annealer", [AutoAnnealer(), AutoAnnealer(width=0, reads=0)], ids=repr)
+def test_a_few_of_many_signed_parts_come_back_from_fewer_features(annealer):
+    rng = np.random.default_rng(0)
+    basis, planted = rng.normal(size=(400, 128)), rng.random((16, 400)) < 0.04
+    samples = planted @ basis + 0.3 * rng.normal(size=(16, 128))
+    np.testing.assert_array_equal(annealer(batch_of(basis, samples)).codes, planted)
+
+
+@pytest.mark.parametrize("case", ["few features", "missing cells"])
+def test_windows_depend_on_neither_the_batch_nor_the_threads_nor_the_unit(case):
+    batch, annealer = awkward_batch(case, rank=130, rows=37), AutoAnnealer(width=600)
+    batch = QuboBatch(batch.gram, 0.7 * batch.correlation)
     whole = annealer(batch).codes
     np.testing.assert_array_equal(annealer(batch[3:4]).codes, whole[3:4])
+    np.testing.assert_array_equal(annealer(QuboBatch(3.7 * batch.gram, 3.7 * batch.correlation)).codes, whole)
     torch.set_num_threads(3)
     np.testing.assert_array_equal(annealer(batch[::-1]).codes, whole[::-1])
+
+
+def test_a_batch_may_mix_definite_and_indefinite_rows():
+    own, general = awkward_batch("missing cells", rank=30), awkward_batch("indefinite", rank=30, rows=1)
+    batch = QuboBatch(np.vstack([own.gram, general.gram[None]]), np.vstack([own.correlation, general.correlation]))
+    np.testing.assert_allclose(AutoAnnealer()(batch).energies, ExactSolver()(batch).energies)
 
 
 def test_h_steps_that_have_lost_their_diagonal_are_still_proven():

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from qnbmf.annealers.kernels.blocks import entry
-from qnbmf.annealers.kernels.exact import BOUND, LEVEL_BITS, LEVELS, keep
+from qnbmf.annealers.kernels.exact import BOUND, LEVEL_BITS, keep
 from qnbmf.annealers.kernels.lanes import LANES, device, load, put, scratch, store
 
 _SAMPLES = 128  # The cut of a wide level is estimated from at most so many nodes.
@@ -51,7 +51,7 @@ def descend(matrix: Any, lane: int, rank: int, bound: float, width: int, persist
     misses, column, costs, flip_costs, slots, flip_slots, last_flips, history, free = room
     store(misses, (0, max(rank - 1, 0) >> 3), 0.0)
     for j in range(rank):
-        put(misses, (0, 0, j), load(matrix, (matrix.shape[1], j, lane)))
+        put(misses, (0, 0, j), load(matrix, (rank, j, lane)))
     costs[0], slots[0], last_flips[0] = 0.0, 0, -1
     count, used, events, first_free, end_free, whole = 1, 1, 0, 0, 0, True
     for level in range(rank - 1, -1, -1):
@@ -111,8 +111,7 @@ def write_leaf(room: Any, leaf: int, work: Any, flips: Any, code: Any, lane: int
 @device
 def beam(matrix: Any, work: Any, lane: int, width: int, persist: bool, room: Any, flips: Any, code: Any) -> bool:
     """Improve `code` by one descent, and return whether no node was dropped, which proves it."""
-    levels, bound = int(load(work, (LEVELS, 0, lane))), load(work, (BOUND, 0, lane))
-    leaves, whole = descend(matrix, lane, levels, bound, width, persist, room)
+    leaves, whole = descend(matrix, lane, len(code), load(work, (BOUND, 0, lane)), width, persist, room)
     if leaves:
         costs, best = room[2], 0
         for leaf in range(leaves):

@@ -1,12 +1,10 @@
 """The work on the Gram matrix that all rows share: a diagonal that makes it positive definite."""
 
-import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from qnbmf.annealers.kernels.exact import SPARE_ROWS
@@ -14,23 +12,20 @@ from qnbmf.qubo import Codes, Flags, Floats
 
 _SHIFT = 0.02  # Of each diagonal entry. Less gives a tighter bound at the root, more gives tighter ones below it.
 _SWEEPS, _MOST_SWEEPS = 14, 40
-_PROVING_RANK = 16  # Below this, a tree costs too little to repay an eigenvalue.
-_FIXING_SHIFT = 0.04  # Fixing pays where d can take more than this fraction off the diagonal.
 _NEWTON_STEPS = 8
 _BARRIER = 0.05  # The last weight of the log-determinant, as a fraction of the mean diagonal entry.
 
 
 @dataclass(frozen=True)
 class Convex:
-    """n Gram matrices, made ready for the exact search. n is 1 if all rows share one.
+    """n Gram matrices, made ready for a search of trees. n is 1 if all rows share one.
 
     Attributes:
         grams: Shape (n, rank + SPARE_ROWS, rank).
         shifts: The least d, shape (n, rank): G + diag(d) is safely positive definite.
         lone: Whether a variable's row of G is zero, shape (n, rank).
         indefinite: Whether G is far from positive semidefinite, as no H step's is, shape (n,).
-        sweeps: How many the relaxation should take.
-        curvatures: Lower bounds on 1/(A⁻¹)ᵢᵢ for A = G + diag(d), if the search is to fix variables. Otherwise empty.
+        sweeps: How many the exact search's relaxation should take.
     """
 
     grams: Floats
@@ -38,7 +33,6 @@ class Convex:
     lone: Flags
     indefinite: Flags
     sweeps: int
-    curvatures: Floats = field(default_factory=lambda: np.zeros(0))
 
     @classmethod
     def of(cls, gram: Floats) -> Self:
@@ -62,39 +56,11 @@ class Convex:
         padded = np.concatenate([grams, np.zeros((len(grams), SPARE_ROWS, grams.shape[2]))], axis=1)
         return cls(padded, shifts, lone, indefinite, sweeps)
 
-    def for_good_starts(self) -> Self:
-        """Return a shared matrix made ready to prove codes, and not to find them: with the least d that is safe.
-
-        That gives the tightest bound at the root. Where parts overlap little, it is tight enough to fix variables.
-        """
-        gram = torch.from_numpy(self.grams[0, :-SPARE_ROWS])
-        if len(self.grams) > 1 or len(gram) < _PROVING_RANK or self.indefinite[0]:
-            return self
-        diagonal = gram.diagonal() + torch.from_numpy(self.lone[0] * self.shifts[0])
-        cosines = (gram / diagonal.sqrt() / diagonal.sqrt()[:, None]).fill_diagonal_(1)
-        # Rounded, since the last bits can vary with LAPACK's threads.
-        taken = math.floor(512 * (0.9 * float(torch.linalg.eigvalsh(cosines)[0]) - _SHIFT / 4)) / 512
-        curvatures = diagonal[:0]
-        if taken > _FIXING_SHIFT:
-            curvatures = 0.999 * diagonal / cosines.fill_diagonal_(1 - taken).inverse().diagonal().float()
-        shifts = ((1 - taken) * diagonal - gram.diagonal()).numpy()[None]
-        return replace(self, shifts=shifts, sweeps=self.sweeps // 2 + 1, curvatures=curvatures.numpy())
-
     def __getitem__(self, rows: Any) -> Self:
         """Return the matrices of some rows."""
         if len(self.grams) == 1:
             return self
         return type(self)(self.grams[rows], self.shifts[rows], self.lone[rows], self.indefinite[rows], self.sweeps)
-
-    def restricted(self, variables: NDArray[np.intp]) -> Self:
-        """Return for each row the submatrix of its `variables`, shape (rows, fewer)."""
-        own = np.arange(len(variables)) % len(self.grams)
-        rows = np.pad(variables, ((0, 0), (0, SPARE_ROWS)), constant_values=-1)  # The last row is spare, too.
-        grams = np.stack(
-            [self.grams[n][down].take(across, 1) for n, down, across in zip(own, rows, variables, strict=True)]
-        )
-        shifts, lone = self.shifts[own[:, None], variables], self.lone[own[:, None], variables]
-        return type(self)(grams, shifts, lone, self.indefinite[own], min(self.sweeps, _MOST_SWEEPS // 2))
 
     @property
     def diagonals(self) -> Floats:

@@ -1,4 +1,4 @@
-"""The exact search, for one QUBO in each lane.
+"""The tree of a QUBO, built for one row in each lane, and its depth-first search.
 
 On binary h, hᵢ² = hᵢ. So for any d, A = G + diag(d) and b + d/2 give the same energies as G and b. If A = LLᵀ, the
 energy is ‖Lᵀh − y‖² less a constant, with y = L⁻¹(b + d/2): a sum of squares, one more for each variable fixed, from
@@ -12,18 +12,34 @@ from typing import Any
 
 import numpy as np
 
-from qnbmf.annealers.kernels.lanes import LANES, device, load, put, scratch, spread, store
+from qnbmf.annealers.kernels.lanes import device, load, put, scratch, spread, store
+from qnbmf.qubo import Floats
 
 # By variable: b; the starting code; the relaxed solution x; x a sweep earlier; half its gradient; d; 1/Aᵢᵢ.
 TARGET, START, RELAXED, PREVIOUS, GRADIENT, SHIFT, INVERSE = range(7)
 # By level of the tree: what is left of Aᵢᵢ; the variable; the rounded x; the starting code; one column of A. Last, the
-# cost to beat, and the number of levels.
-PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, LEVELS, VECTORS = range(7, 15)
+# cost to beat.
+PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, VECTORS = range(7, 14)
+_ORIGIN = GRADIENT  # A factorization no longer needs the gradient.
 
 SPARE_ROWS = 4  # Below a matrix, for y and because rows are taken four at a time.
 LEVEL_BITS = 12  # A level fits in so many.
 
-_MOMENTUM = 0.5  # Between the sweeps of the relaxation.
+
+def new_schedule(sweeps: int, bend: Any = 0.0, price: Any = 0.0, momentum: float = 0.5, pace: float = 1.0) -> Floats:
+    """Return the settings of each sweep of `relax`, and of a last one that only measures the gradient.
+
+    Args:
+        sweeps: The passes over all variables.
+        bend: The fraction of Aᵢᵢ that is taken off the curvature, below 1. It drives x to the corners.
+        price: A cost for each xᵢ, as a fraction of Aᵢᵢ. It favours sparse codes.
+        momentum: The fraction of the last sweep's move that is repeated before the next.
+        pace: Above 1, each move overshoots.
+    """
+    schedule = np.zeros((sweeps + 1, 4))
+    schedule[2 : sweeps - 1, 0] = momentum
+    schedule[:sweeps, 1], schedule[:sweeps, 2], schedule[:sweeps, 3] = pace, bend, price
+    return schedule
 
 
 def new_tree(rank: int) -> tuple[Any, ...]:
@@ -33,8 +49,8 @@ def new_tree(rank: int) -> tuple[Any, ...]:
 
 
 @device
-def four_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> Any:
-    a = b = c = d = spread(0.0)
+def _four_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> Any:
+    a = b = c = d = spread(0.0, vectors)
     for j in range(length):
         x = load(vectors, (vector, j))
         a += load(matrix, (row, j)) * x
@@ -45,29 +61,36 @@ def four_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> 
 
 
 @device
-def relax(gram: Any, work: Any, rank: int, sweeps: int) -> None:
-    """Approach the minimum x of the shifted energy over [0, 1]ᵏ by coordinate descent. Leave half its gradient."""
-    for i in range(rank):
-        store(work, (INVERSE, i), 1.0 / (load(gram, (i, i)) + load(work, (SHIFT, i))))
-    for sweep in range(sweeps + 1):
-        pace = 1.0 if sweep < sweeps else 0.0  # The last sweep only measures the gradient.
-        momentum = _MOMENTUM if 2 < sweep < sweeps - 1 else 0.0
-        for i in range(rank if 1 < sweep < sweeps - 1 else 0):
+def _sweep(gram: Any, work: Any, rank: int, pace: float, bend: float, price: float) -> None:
+    for top in range(0, rank, 4):
+        a, b, c, d = _four_dots(gram, top, work, RELAXED, rank)
+        for i in range(top, min(top + 4, rank)):
+            x, rate = load(work, (RELAXED, i)), pace * load(work, (INVERSE, i))
+            gradient = a + (load(work, (SHIFT, i)) * (x - 0.5) - load(work, (TARGET, i)))
+            moved = min(max(x + pace * (bend * (x - 0.5) - price) - gradient * rate, 0.0), 1.0)
+            store(work, (RELAXED, i), moved)
+            store(work, (GRADIENT, i), gradient)
+            step = moved - x
+            a = b + load(gram, (i + 1, i)) * step
+            b = c + load(gram, (i + 2, i)) * step
+            c = d + load(gram, (i + 3, i)) * step
+
+
+@device
+def relax(grams: Any, matrix: Any, work: Any, schedule: Any) -> None:
+    """Move x towards the minimum of the shifted energy over [0, 1]ᵏ by coordinate descent. Leave half its gradient."""
+    rank = grams.shape[2]
+    for sweep in range(len(schedule)):
+        momentum, bend, price = load(schedule, (sweep, 0)), load(schedule, (sweep, 2)), load(schedule, (sweep, 3))
+        for i in range(rank):
             x = load(work, (RELAXED, i))
             store(work, (RELAXED, i), min(max(x + momentum * (x - load(work, (PREVIOUS, i))), 0.0), 1.0))
             store(work, (PREVIOUS, i), x)
-        for top in range(0, rank, 4):
-            a, b, c, d = four_dots(gram, top, work, RELAXED, rank)
-            for i in range(top, min(top + 4, rank)):
-                x = load(work, (RELAXED, i))
-                gradient = a + (load(work, (SHIFT, i)) * (x - 0.5) - load(work, (TARGET, i)))
-                moved = min(max(x - gradient * (pace * load(work, (INVERSE, i))), 0.0), 1.0)
-                store(work, (RELAXED, i), moved)
-                store(work, (GRADIENT, i), gradient)
-                step = moved - x
-                a = b + load(gram, (i + 1, i)) * step
-                b = c + load(gram, (i + 2, i)) * step
-                c = d + load(gram, (i + 3, i)) * step
+        pace = load(schedule, (sweep, 1)) / (1 - bend)
+        if len(grams) == 1:
+            _sweep(grams[0], work, rank, pace, bend, price)
+        else:
+            _sweep(matrix, work, rank, pace, bend, price)
 
 
 @device
@@ -78,32 +101,50 @@ def tighten(work: Any, rank: int) -> None:
         pull = 2.0 * abs(load(work, (GRADIENT, i))) * (x * (1.0 - x) < 1e-9)
         store(work, (SHIFT, i), load(work, (SHIFT, i)) + pull)
         store(work, (ORDER, i), i)
-    store(work, (LEVELS, 0), rank)
 
 
 @device
-def _place(grams: Any, own: int, matrix: Any, work: Any, rank: int, level: int, origin: int, lane: int) -> None:
-    """Bring one lane's variable from level `origin` to `level`, and write its column of A with b + d/2 below it."""
-    for j in range(level if origin != level else 0):
-        held = load(matrix, (level, j, lane))
-        put(matrix, (level, j, lane), load(matrix, (origin, j, lane)))
-        put(matrix, (origin, j, lane), held)
-    for vector in range(PIVOT, ORDER + 1):
-        held = load(work, (vector, level, lane))
-        put(work, (vector, level, lane), load(work, (vector, origin, lane)))
-        put(work, (vector, origin, lane), held)
-    variable = int(load(work, (ORDER, level, lane)))
-    for i in range(level + 1, rank):
-        put(work, (COLUMN, i, lane), load(grams, (own, variable, int(load(work, (ORDER, i, lane))))))
-    put(work, (COLUMN, rank, lane), load(work, (TARGET, variable, lane)) + load(work, (SHIFT, variable, lane)) / 2)
-    put(work, (ROUNDED, level, lane), load(work, (RELAXED, variable, lane)) > 0.5)
-    put(work, (BEST, level, lane), load(work, (START, variable, lane)))
+def _four_lanes(work: Any, vector: int, i: int, lane: int) -> tuple[int, int, int, int]:
+    a, b = load(work, (vector, i, lane)), load(work, (vector, i, lane + 1))
+    return int(a), int(b), int(load(work, (vector, i, lane + 2))), int(load(work, (vector, i, lane + 3)))
 
 
 @device
-def _restate(matrix: Any, work: Any, rank: int) -> None:
+def _place(grams: Any, first: int, last: int, matrix: Any, work: Any, rank: int, level: int) -> None:
+    """Bring to `level` each lane's variable from the level in `_ORIGIN`. Write its column of A, with b + d/2 below.
+
+    The lanes have the matrices from `first` to `last`. They are taken four at a time, since the loops are short.
+    """
+    for lane in range(work.shape[2]):
+        origin = int(load(work, (_ORIGIN, 0, lane)))
+        for vector in range(PIVOT, ORDER + 1):
+            held = load(work, (vector, level, lane))
+            put(work, (vector, level, lane), load(work, (vector, origin, lane)))
+            put(work, (vector, origin, lane), held)
+        variable = int(load(work, (ORDER, level, lane)))
+        put(work, (COLUMN, rank, lane), load(work, (TARGET, variable, lane)) + load(work, (SHIFT, variable, lane)) / 2)
+    for lane in range(0, work.shape[2], 4):
+        origins, variables = _four_lanes(work, _ORIGIN, 0, lane), _four_lanes(work, ORDER, level, lane)
+        for j in range(level):
+            for n in range(4):
+                held = load(matrix, (level, j, lane + n))
+                put(matrix, (level, j, lane + n), load(matrix, (origins[n], j, lane + n)))
+                put(matrix, (origins[n], j, lane + n), held)
+        for i in range(level + 1, rank):
+            others = _four_lanes(work, ORDER, i, lane)
+            for n in range(4):
+                put(work, (COLUMN, i, lane + n), load(grams, (min(first + lane + n, last), variables[n], others[n])))
+
+
+@device
+def restate(matrix: Any, work: Any, rank: int) -> None:
     """Restate L and y in flips u of the rounded x, so that the cost is ‖Lᵀu − y‖², and set the bound to the start's."""
-    cost = spread(0.0)
+    for level in range(rank):
+        for lane in range(work.shape[2]):
+            variable = int(load(work, (ORDER, level, lane)))
+            put(work, (ROUNDED, level, lane), load(work, (RELAXED, variable, lane)) > 0.5)
+            put(work, (BEST, level, lane), load(work, (START, variable, lane)))
+    cost = spread(0.0, work)
     for j in range(rank):
         rounded = start = load(matrix, (rank, j))
         for i in range(j, rank):
@@ -111,7 +152,7 @@ def _restate(matrix: Any, work: Any, rank: int) -> None:
             rounded -= bit * entry
             start -= load(work, (BEST, i)) * entry
             store(matrix, (i, j), entry - 2.0 * bit * entry)
-        store(matrix, (matrix.shape[1], j), rounded)
+        store(matrix, (rank, j), rounded)
         cost += start * start
     store(work, (BOUND, 0), cost)
 
@@ -122,39 +163,36 @@ def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, rank: in
 
     With `sort`, the smallest pivot is taken first, which leaves the best determined variables for the root.
     """
-    shared = len(grams) == 1
-    for lane in range(LANES):
-        own = 0 if shared else min(first + lane, end - 1)
+    last = 0 if len(grams) == 1 else end - 1
+    for lane in range(work.shape[2]):
+        own = min(first + lane, last)
         for i in range(rank):
             variable = int(load(work, (ORDER, i, lane)))
             put(work, (PIVOT, i, lane), load(grams, (own, variable, variable)) + load(work, (SHIFT, variable, lane)))
     for j in range(rank):
-        least, origin = load(work, (PIVOT, j)), spread(j)
+        least, origin = load(work, (PIVOT, j)), spread(j, work)
         for i in range(j + 1, rank if sort else 0):
             origin = max(origin, (load(work, (PIVOT, i)) < least) * i)
             least = min(load(work, (PIVOT, i)), least)
-        store(work, (GRADIENT, 0), origin)
-        for lane in range(LANES):
-            own = 0 if shared else min(first + lane, end - 1)
-            _place(grams, own, matrix, work, rank, j, int(load(work, (GRADIENT, 0, lane))), lane)
+        store(work, (_ORIGIN, 0), origin)
+        _place(grams, first, last, matrix, work, rank, j)
         root = math.sqrt(least)
         store(matrix, (j, j), root)
         inverse = 1.0 / root
         for top in range(j + 1, rank + 1, 4):
-            a, b, c, d = four_dots(matrix, top, matrix, j, j)
+            a, b, c, d = _four_dots(matrix, top, matrix, j, j)
             store(matrix, (top, j), (load(work, (COLUMN, top)) - a) * inverse)
             store(matrix, (top + 1, j), (load(work, (COLUMN, top + 1)) - b) * inverse)
             store(matrix, (top + 2, j), (load(work, (COLUMN, top + 2)) - c) * inverse)
             store(matrix, (top + 3, j), (load(work, (COLUMN, top + 3)) - d) * inverse)
         for i in range(j + 1, rank):
             store(work, (PIVOT, i), load(work, (PIVOT, i)) - load(matrix, (i, j)) * load(matrix, (i, j)))
-    _restate(matrix, work, rank)
 
 
 @device
 def keep(work: Any, flips: Any, count: int, code: Any, lane: int) -> None:
     """Write to `code` the rounded x with the first `count` levels of `flips` flipped."""
-    for level in range(int(load(work, (LEVELS, 0, lane)))):
+    for level in range(len(code)):
         code[int(load(work, (ORDER, level, lane)))] = load(work, (ROUNDED, level, lane)) > 0.5
     for t in range(count):
         code[int(load(work, (ORDER, load(flips, t), lane)))] ^= 1
@@ -168,7 +206,7 @@ def search(matrix: Any, work: Any, lane: int, stack: Any, costs: Any, code: Any,
     """
     rank, flips, waiting = len(code), stack[0], stack[1]
     best = load(work, (BOUND, 0, lane))
-    level, cost, count, top = int(load(work, (LEVELS, 0, lane))) - 1, 0.0, 0, 0
+    level, cost, count, top = rank - 1, 0.0, 0, 0
     while True:
         nodes -= level
         while level >= 0:
@@ -206,18 +244,19 @@ def search(matrix: Any, work: Any, lane: int, stack: Any, costs: Any, code: Any,
 @device
 def prepare(problem: Any, first: int, end: int, matrix: Any, work: Any) -> None:
     """Load the rows from `first` on into the lanes, and relax them. Lanes past `end` repeat the last row."""
-    grams, shifts, correlations, codes, sweeps = problem
+    grams, shifts, correlations, codes, schedule = problem
     rank, shared = correlations.shape[1], len(grams) == 1
-    for lane in range(LANES):
+    for lane in range(work.shape[2]):
         row = min(first + lane, end - 1)
         own = 0 if shared else row
         for i in range(rank):
-            work[TARGET, i, lane] = load(correlations, (row, i))
-            work[START, i, lane] = work[RELAXED, i, lane] = load(codes, (row, i))
-            work[SHIFT, i, lane] = load(shifts, (own, i))
+            put(work, (TARGET, i, lane), load(correlations, (row, i)))
+            put(work, (START, i, lane), load(codes, (row, i)))
+            put(work, (SHIFT, i, lane), load(shifts, (own, i)))
+            put(work, (INVERSE, i, lane), load(grams, (own, i, i)))
             for j in range(0 if shared else rank):
                 put(matrix, (i, j, lane), load(grams, (row, i, j)))
-    if shared:
-        relax(grams[0], work, rank, sweeps)
-    else:
-        relax(matrix, work, rank, sweeps)
+    for i in range(rank):
+        store(work, (RELAXED, i), load(work, (START, i)))
+        store(work, (INVERSE, i), 1.0 / (load(work, (INVERSE, i)) + load(work, (SHIFT, i))))
+    relax(grams, matrix, work, schedule)

@@ -70,7 +70,7 @@ def descend(gram: Any, state: Any, code: Any, energy: float, best: float, patien
         store(state, (BARRED, block), 0.0)
     tenure, idle = min(7, len(code) // 2), 0
     for step in range(1, 20 * (len(code) + patience)):  # The bound matters only where rounding makes a cycle.
-        least, where = spread(1e300), spread(0.0)
+        least, where = spread(1e300, state), spread(0.0, state)
         for block in range(state.shape[1]):
             change = load(state, (DIAGONAL, block)) + load(state, (SIGN, block)) * load(state, (FIELD, block))
             if idle:

@@ -100,19 +100,21 @@ if hasattr(os, "register_at_fork"):  # A fork keeps no threads.
     os.register_at_fork(after_in_child=_pool.cache_clear)
 
 
-def over_rows(function: Any, rows: int, arguments: Callable[[], tuple[Any, ...]], least: float, most: float) -> None:
+def over_rows(
+    function: Any, rows: int, arguments: Callable[[], tuple[Any, ...]], least: float, most: float, together: int = LANES
+) -> None:
     """Call `function(first, end, stop, *arguments())` over all rows, on as many threads as torch uses.
 
-    `arguments` makes fresh scratch arrays. A row takes about `least` to `most` seconds. The kernel returns soon after
-    `stop[0]` is set.
+    `arguments` makes fresh scratch arrays. A row takes about `least` to `most` seconds. The kernel takes `together`
+    rows at a time, and returns soon after `stop[0]` is set.
     """
     stop = np.zeros(1, np.int64)
     threads = torch.get_num_threads() if rows * least > _WORTH_THREADS else 1
     # The calling thread takes part, unless a few rows could keep it from Ctrl-C for too long.
-    takes_part = min(rows, LANES) * most < _UNINTERRUPTED
+    takes_part = min(rows, together) * most < _UNINTERRUPTED
     size = rows if threads == 1 else max(rows / (32 * threads), _SHORTEST_CALL / least)
     size = min(size, rows / threads, _MOST_ROWS, _UNINTERRUPTED / most)
-    size = LANES * max(1, math.ceil(size / LANES))
+    size = together * max(1, math.ceil(size / together))
     starts = iter(range(0, rows, size))
 
     def drain() -> None:

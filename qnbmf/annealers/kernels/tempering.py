@@ -33,7 +33,7 @@ def _draw(states: Any, i: int, group: int, field: Any, replicas: Any, noise: Any
 def _sweep(problem: Any, states: Any, replicas: Any, noise: Any, draw: int) -> int:
     linear, starts, columns, couplings = problem
     for i in range(len(linear)):
-        a = b = c = d = spread(load(linear, i))
+        a = b = c = d = spread(load(linear, i), states)
         for entry in range(load(starts, i), load(starts, i + 1)):
             j, coupling = load(columns, entry), load(couplings, entry)
             a += coupling * load(states, (j, 0))
