@@ -17,7 +17,7 @@ from torch.optim import Optimizer
 
 from qnbmf import cells, checkpoints, distributed
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.integration import paid, resuming, trainer_settings
+from qnbmf.integration import logs, paid, resuming, trainer_settings
 from qnbmf.integration.batches import TrainingData, unpack
 from qnbmf.metrics import Metrics
 from qnbmf.preprocessing import outliers
@@ -202,7 +202,7 @@ class Model(LightningModule, ABC):
         self.batch_start = 0
 
     def configure_callbacks(self) -> list[Callback]:
-        return paid.guards(self.trainer, self)
+        return paid.guards(self.trainer, self) + logs.comparable_logs(self.trainer)
 
     def configure_optimizers(self) -> Optimizer:
         return self.make_optimizer(self.parameters())
@@ -271,8 +271,6 @@ class Model(LightningModule, ABC):
             suffix = f"/dataloader_idx_{loader}" if loaders > 1 else ""
             own = self._collected.pop((stage, loader), Metrics()).compute()
             values |= {f"{stage}/{name}{suffix}": value for name, value in own.items()}
-        if self.trainer.state.fn == "fit":
-            values["step"] = float(self.current_epoch)  # Loggers then plot every model against the epoch.
         if not self.trainer.barebones:
             self.log_dict(values, add_dataloader_idx=False, sync_dist=distributed.world_size() > 1)
 
@@ -311,6 +309,7 @@ class Model(LightningModule, ABC):
                 f"The checkpoint does not fit these settings: {details} Use the settings that it was trained with."
             ) from error
         self._saved_optimizer = record["optimizer"]
+        self.last_trained_epoch = logs.last_epoch(checkpoint)
 
     @classmethod
     def load_from_checkpoint(  # type: ignore[override]
