@@ -3,7 +3,7 @@
 import contextlib
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
@@ -11,9 +11,11 @@ import jsonargparse
 import lightning.pytorch as lightning
 from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.callbacks import Callback, ProgressBar
+from lightning.pytorch.loggers import Logger, TensorBoardLogger
+from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
-from qnbmf.callbacks import EpochBar, LastCheckpoint
+from qnbmf.callbacks import ComparableLogs, EpochBar, LastCheckpoint
 
 CONFIG_FORMAT = 1  # Of the configs that `qnbmf fit` reads. Those that we write state it.
 
@@ -26,7 +28,7 @@ _CHATTY = (
 
 
 class Trainer(lightning.Trainer):
-    """Lightning's Trainer with defaults that suit these models, an `EpochBar` and a `LastCheckpoint`.
+    """Lightning's Trainer with defaults that suit these models, an `EpochBar`, a `LastCheckpoint` and `ComparableLogs`.
 
     Args:
         max_epochs: The number of epochs, or -1 for no limit. By default 10, unless `max_steps` or `max_time` is given.
@@ -34,6 +36,7 @@ class Trainer(lightning.Trainer):
         max_time: The longest time, as in "00:12:00:00" for twelve hours.
         accelerator: Where to run: "cpu" or "gpu".
         devices: The number of processes on each machine.
+        logger: Where metrics go, or False for nowhere. By default, to TensorBoard in `runs/version_N`.
         callbacks: Further callbacks.
         enable_checkpointing: Whether to keep `last.ckpt`.
         enable_progress_bar: Whether to show a progress bar.
@@ -51,6 +54,7 @@ class Trainer(lightning.Trainer):
         max_time: str | timedelta | dict[str, int] | None = None,
         accelerator: str | Accelerator = "cpu",
         devices: list[int] | str | int = 1,
+        logger: Logger | Iterable[Logger] | bool | None = None,
         callbacks: list[Callback] | Callback | None = None,
         enable_checkpointing: bool = True,
         enable_progress_bar: bool = True,
@@ -62,18 +66,23 @@ class Trainer(lightning.Trainer):
             callbacks.append(LastCheckpoint())
         if enable_progress_bar and not any(isinstance(callback, ProgressBar) for callback in callbacks):
             callbacks.append(EpochBar())
+        if not any(isinstance(callback, ComparableLogs) for callback in callbacks):
+            callbacks.append(ComparableLogs())
         super().__init__(
             max_epochs=epoch_limit(max_epochs, max_steps, max_time),
             max_steps=max_steps,
             max_time=max_time,
             accelerator=accelerator,
             devices=devices,
+            logger=logger,
             callbacks=callbacks,
             enable_checkpointing=enable_checkpointing,
             enable_progress_bar=enable_progress_bar,
             enable_model_summary=enable_model_summary,
             **settings,
         )
+        if (logger is None or logger is True) and isinstance(self.logger, TensorBoardLogger):
+            self.logger = TensorBoardLogger(self.default_root_dir, name="runs", version=SLURMEnvironment.job_id())
 
 
 def epoch_limit(max_epochs: int | None = None, max_steps: int = -1, max_time: Any = None, **_: Any) -> int:

@@ -65,7 +65,7 @@ def test_two_nodes_give_one_processs_result_for_every_model(tmp_path, pytestconf
 
 
 def test_killing_one_process_leaves_the_last_checkpoint_whole():
-    path = Path("lightning_logs/version_0/checkpoints/last.ckpt")
+    path = Path("runs/version_0/checkpoints/last.ckpt")
     options = ["--model=NBMF", "--model.rank=6", "--data=PlantedDataModule", "--trainer.max_epochs=-1"]
     command = [sys.executable, "-m", "qnbmf", "fit", *options, "--trainer.devices=2"]
     with subprocess.Popen(command, env=os.environ | LOOPBACK) as process:

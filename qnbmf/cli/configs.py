@@ -11,7 +11,6 @@ from pathlib import Path
 
 import qnbmf
 from qnbmf.errors import InputError
-from qnbmf.parsing import read_config as read_config
 
 FOLDER = Path(qnbmf.__file__).with_name("configs")
 # The functions that turn a class path into its class: jsonargparse's, and the one behind `pydoc.locate`.

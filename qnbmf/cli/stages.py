@@ -21,6 +21,7 @@ from qnbmf.cli.configs import find_config
 from qnbmf.cli.sources import data_arguments
 from qnbmf.datamodules import DataModule
 from qnbmf.errors import InputError, settings_error
+from qnbmf.integration.logs import full_name
 from qnbmf.integration.records import RecordCalls
 from qnbmf.models import Model
 from qnbmf.output import replacing
@@ -116,20 +117,14 @@ def run(command: str, arguments: list[str]) -> None:
 def _note_substitutes(model: Any, checkpoint: dict[str, Any]) -> None:
     """No checkpoint chooses its annealer or backend, which may be paid for or be the user's own code."""
     for role in {"annealer", "backend"} & (record := checkpoints.record(checkpoint)).keys():
-        before, now = _full_name(record[role]), _full_name(describe(getattr(model, role)))
+        before, now = full_name(record[role]), full_name(describe(getattr(model, role)))
         if before != now:
             note = f"The model was trained with {before}, and now uses {now}, whose answers may differ."
             print(f"{note} --model.{role} chooses the {role}.", file=sys.stderr)
 
 
-def _full_name(description: dict[str, Any]) -> str:
-    """Return a name such as "Polished(DWaveAnnealer)"."""
-    inner = [_full_name(value) for value in description.values() if isinstance(value, dict) and "name" in value]
-    return description["name"] + (f"({', '.join(inner)})" if inner else "")
-
-
 def _results(trainer: Any) -> dict[str, str]:
-    metrics = {name: f"{value:.4f}" for name, value in sorted(trainer.callback_metrics.items()) if name != "step"}
+    metrics = {name: f"{value:.4f}" for name, value in sorted(trainer.callback_metrics.items())}
     saved = [callback.path for callback in trainer.callbacks if isinstance(callback, LastCheckpoint) and callback.path]
     logs = [logger.log_dir for logger in trainer.loggers if logger.log_dir]
     paths = {"checkpoint": " ".join(map(str, saved)), "logs": " ".join(logs)}

@@ -6,5 +6,5 @@ data:
   class_path: DigitsDataModule
 trainer:
   max_epochs: 15
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: digits, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: digits}}
   callbacks: [PartPictures, ReconstructionPictures, UsagePictures]

@@ -7,5 +7,5 @@ data:
   init_args: {path: cbcl_faces.npz}
 trainer:
   max_epochs: 14
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: faces, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: faces}}
   callbacks: [PartPictures, ReconstructionPictures]

@@ -7,5 +7,5 @@ data:
   init_args: {path: cbcl_faces.npz}
 trainer:
   max_epochs: 201
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: faces_best, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: faces_best}}
   callbacks: [PartPictures, ReconstructionPictures]

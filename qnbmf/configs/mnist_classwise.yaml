@@ -7,5 +7,5 @@ data:
   init_args: {train_size: 300, val_size: 500, test_size: 2000}
 trainer:
   max_epochs: 3
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_classwise, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_classwise}}
   callbacks: [PartPictures]

@@ -10,4 +10,4 @@ data:
   init_args: {batch_size: 128}
 trainer:
   max_epochs: 3
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_coder, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_coder}}

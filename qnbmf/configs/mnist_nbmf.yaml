@@ -16,5 +16,5 @@ data:
   init_args: {train_size: 300, val_size: 500, test_size: 500}
 trainer:
   max_epochs: 10
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_nbmf, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_nbmf}}
   callbacks: [PartPictures, ReconstructionPictures, UsagePictures]

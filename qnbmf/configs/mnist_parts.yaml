@@ -7,5 +7,5 @@ data:
   init_args: {train_size: 10000}
 trainer:
   max_epochs: 16
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_parts, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_parts}}
   callbacks: [PartPictures, {class_path: ReconstructionPictures, init_args: {count: 2}}]

@@ -7,5 +7,5 @@ data:
 trainer:
   max_epochs: 5
   check_val_every_n_epoch: 5  # Each validation fits the read-out, which is most of the work.
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_patch, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: mnist_patch}}
   callbacks: [PartPictures]

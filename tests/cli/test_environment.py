@@ -17,7 +17,7 @@ from jsonargparse._common import parsing_settings
 from qnbmf.cli import main
 from qnbmf.models import NBMF, Model
 
-CHECKPOINT = "lightning_logs/version_0/checkpoints/last.ckpt"
+CHECKPOINT = "runs/version_0/checkpoints/last.ckpt"
 CONFIG = {
     "model": {"class_path": "NBMF", "init_args": {"rank": 2}},
     "data": {"class_path": "TableDataModule", "init_args": {"path": "shop.csv", "ignore": ["größe 茶"]}},
@@ -183,8 +183,8 @@ def test_configs_and_results_are_utf_8_in_any_locale(code_page, monkeypatch):
     monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(printed := io.BytesIO(), code_page, write_through=True))
     save("data.yaml", CONFIG["data"])
     main(["fit", "--config=fit.yaml", "--data=data.yaml"])
-    main(["fit", "--config=lightning_logs/version_0/config.yaml"])
-    assert "größe 茶" in Path("lightning_logs/version_1/config.yaml").read_text("utf-8")
+    main(["fit", "--config=runs/version_0/config.yaml"])
+    assert "größe 茶" in Path("runs/version_1/config.yaml").read_text("utf-8")
     main(["compare", "compare.yaml", "--out=out"])
     assert pd.read_csv("out/results.csv").model.tolist() == ["模型"]
     main(["configs", "./configs/digits.yaml"])

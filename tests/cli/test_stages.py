@@ -15,7 +15,7 @@ from qnbmf import __version__
 from qnbmf.cli import main
 from qnbmf.models import Model
 
-CHECKPOINT = "lightning_logs/version_0/checkpoints/last.ckpt"
+CHECKPOINT = "runs/version_0/checkpoints/last.ckpt"
 FIT = ["fit", "--model=NBMFClassifier", "--model.rank=4", "--data=NumpyDataModule", "--trainer.max_epochs=2"]
 
 
@@ -50,7 +50,7 @@ def test_predict_needs_only_a_checkpoint_in_a_new_process(samples):
     assert codes[0] == ["id", "part_0", "part_1", "part_2", "part_3"]
     np.testing.assert_array_equal(np.array(codes[1:], int), np.column_stack([np.arange(30), expected["codes"]]))
     assert [row[1] for row in predictions[1:]] == [["'=high", "low"][i] for i in expected["probabilities"].argmax(1)]
-    assert not Path("lightning_logs/version_1").exists()
+    assert not Path("runs/version_1").exists()
     assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["codes.csv", "predictions.csv"]
 
 
@@ -156,9 +156,9 @@ def test_ctrl_c_in_another_process_leaves_a_checkpoint_that_resumes_to_the_same_
 
 def test_a_resume_keeps_the_checkpoints_optimizer_unless_an_option_changes_it():
     def fit(epochs, *options):
-        resume = [f"--ckpt_path=lightning_logs/version_{epochs - 2}/checkpoints/last.ckpt"] if epochs > 1 else []
+        resume = [f"--ckpt_path=runs/version_{epochs - 2}/checkpoints/last.ckpt"] if epochs > 1 else []
         main(["fit", "--data=PlantedDataModule", f"--trainer.max_epochs={epochs}", *resume, *options])
-        checkpoint = torch.load(f"lightning_logs/version_{epochs - 1}/checkpoints/last.ckpt")
+        checkpoint = torch.load(f"runs/version_{epochs - 1}/checkpoints/last.ckpt")
         return checkpoint["qnbmf"]["optimizer"]["name"], checkpoint["optimizer_states"][0]["param_groups"][0]["lr"]
 
     assert fit(1, "--model=NBMF", "--model.rank=3", "--model.optimizer.lr=0.03") == ("ClampedRMSprop", 0.03)
@@ -175,9 +175,7 @@ def test_a_config_names_a_penalty_and_the_other_options_of_the_objective():
     for run, weight in enumerate([0, 300]):
         penalty = ["--model.penalty=qnbmf.core.L1Penalty", f"--model.penalty.weight={weight}"]
         main(["fit", *options, *penalty, "--data=PlantedDataModule", "--trainer.max_epochs=2"])
-        sizes.append(
-            torch.load(f"lightning_logs/version_{run}/checkpoints/last.ckpt")["state_dict"]["basis"].abs().sum()
-        )
+        sizes.append(torch.load(f"runs/version_{run}/checkpoints/last.ckpt")["state_dict"]["basis"].abs().sum())
     assert sizes[1] < 0.5 * sizes[0]
     with pytest.raises(SystemExit):
         main(["fit", *options, "--model.penalty=os.system", "--data=PlantedDataModule"])

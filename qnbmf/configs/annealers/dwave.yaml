@@ -12,4 +12,4 @@ data:
   init_args: {train_size: 100, val_size: 30}
 trainer:
   max_epochs: 3
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: dwave, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: dwave}}

@@ -7,5 +7,5 @@ data:
   class_path: ClustersDataModule
 trainer:
   max_epochs: 30
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_clusters, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_clusters}}
   callbacks: [ClusterPictures, CircuitPictures]

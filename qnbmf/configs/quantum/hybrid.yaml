@@ -8,5 +8,5 @@ data:
   class_path: DigitsDataModule
 trainer:
   max_epochs: 15
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_hybrid, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_hybrid}}
   callbacks: [CircuitPictures]

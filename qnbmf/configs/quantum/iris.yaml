@@ -7,5 +7,5 @@ data:
   init_args: {val_size: 0}
 trainer:
   max_epochs: 30
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_iris, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_iris}}
   callbacks: [ClusterPictures, CircuitPictures]

@@ -6,5 +6,5 @@ data:
   class_path: IrisDataModule
 trainer:
   max_epochs: 10
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_iris_classifier, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_iris_classifier}}
   callbacks: [CircuitPictures]

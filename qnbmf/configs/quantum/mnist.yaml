@@ -6,5 +6,5 @@ data:
   class_path: MNISTDataModule
 trainer:
   max_epochs: 10
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_mnist, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_mnist}}
   callbacks: [ClusterPictures, CircuitPictures]

@@ -10,5 +10,5 @@ data:
   init_args: {batch_size: 256}
 trainer:
   max_epochs: 8
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_mnist_classifier, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_mnist_classifier}}
   callbacks: [CircuitPictures]

@@ -10,5 +10,5 @@ data:
   init_args: {val_size: 0}
 trainer:
   max_epochs: 5
-  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_yorktown, default_hp_metric: false}}
+  logger: {class_path: TensorBoardLogger, init_args: {save_dir: runs, name: quantum_yorktown}}
   callbacks: [ClusterPictures, CircuitPictures]
