@@ -161,7 +161,7 @@ class BinaryCoder(nn.Module):
     def _anneal(self, gram: Tensor, correlation: Tensor, squares: Tensor) -> Tensor:
         batch = QuboBatch(gram, correlation, squares, parts="signed")
         self.solutions = [solution := self.annealer(batch)]
-        if isinstance(self.annealer, Annealer):
+        if solution.is_on_device:
             return solution.tensors.codes
         return torch.from_numpy(batch.as_codes(solution.codes, "The annealer's codes"))
 
@@ -207,7 +207,7 @@ class BinaryCoder(nn.Module):
     def _means(self, rows: Tensor, *sums: Tensor) -> tuple[Tensor, list[Tensor]]:
         """Return the number of `rows` in all processes that learn together, and each of `sums` over that number."""
         joined = torch.cat([rows.new_full((1,), len(rows)), *(values.flatten() for values in sums)])
-        if self.sync is not False and distributed.is_available() and distributed.is_initialized():
+        if self.sync and distributed.is_available() and distributed.is_initialized():
             distributed.all_reduce(joined, group=None if self.sync is True else self.sync)
         means = (joined[1:] / joined[0]).split([values.numel() for values in sums])
         return joined[0], [mean.view_as(values) for mean, values in zip(means, sums, strict=True)]

@@ -1,10 +1,12 @@
 """A batch of QUBOs, and its solution."""
 
+# ruff: noqa: RUF009  # `ReadAsArray` is a descriptor, and no default.
+
 import contextlib
 import copy
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Generic, Literal, NamedTuple, Self, TypeAlias, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeAlias
 
 import numpy as np
 import torch
@@ -12,12 +14,12 @@ from numpy.typing import ArrayLike, NDArray
 from torch import Tensor
 
 from qnbmf.errors import InputError
+from qnbmf.fields import ReadAsArray, assign, given
 
 Floats: TypeAlias = NDArray[np.float64]
 Codes: TypeAlias = NDArray[np.uint8]
 Flags: TypeAlias = NDArray[np.bool_]
 Parts: TypeAlias = Literal["nonnegative", "signed"]
-T = TypeVar("T")
 
 MAX_RANK = 1024
 MAX_GPU_RANK = 4096  # A `QuboBatch` takes it on any device, so that what was trained on a GPU works without one.
@@ -60,40 +62,6 @@ def _is_on_device(values: object) -> bool:
 def is_recording() -> bool:
     """Return whether torch is tracing or exporting. It then records only what tensors do."""
     return torch.jit.is_tracing() or torch.compiler.is_exporting()
-
-
-@dataclass(slots=True)
-class _Held:
-    """Values as they were given, and their copy on the host once there is one."""
-
-    given: Any
-    array: Any
-
-
-class _ReadAsArray(Generic[T]):
-    """A field that may hold a tensor on any device, and reads back as an array. The first read makes the only copy."""
-
-    def __init__(self, convert: Callable[[str, Tensor], T]) -> None:
-        self.convert = convert
-
-    def __set_name__(self, owner: type, name: str) -> None:
-        self.name = name
-
-    def __set__(self, instance: object, values: T | Tensor) -> None:
-        instance.__dict__[self.name] = _Held(values, None if isinstance(values, Tensor) else values)
-
-    def __get__(self, instance: object, owner: type | None = None) -> T:
-        if instance is None:
-            raise AttributeError(self.name)  # This tells `dataclass` that the field has no default.
-        held = instance.__dict__[self.name]
-        if held.array is None and held.given is not None:
-            held.array = self.convert(self.name, held.given)
-        return held.array
-
-
-def _given(instance: object, name: str) -> Any:
-    """Return what a `_ReadAsArray` field holds, without copying it."""
-    return instance.__dict__[name].given
 
 
 def _tensor(values: NDArray[Any] | Tensor) -> Tensor:
@@ -150,12 +118,6 @@ def _check_rank(rank: int) -> None:
         raise InputError(f"A QUBO must have from 1 to {MAX_RANK:,} variables, not {rank:,}.")
 
 
-def _assign(instance: object, **fields: Any) -> None:
-    """Set fields of a frozen dataclass."""
-    for name, value in fields.items():
-        object.__setattr__(instance, name, value)
-
-
 def _checked_terms(gram: Any, correlation: Any, offset: Any) -> tuple[Any, Any, Any]:
     """Return a symmetric G, b and c: as tensors if b lies on a device, and else as float64 arrays."""
     like = None
@@ -202,10 +164,10 @@ class QuboBatch:
             "signed". An annealer on a device then need not wait for it to find that out.
     """
 
-    gram: _ReadAsArray[Floats] = _ReadAsArray(_coefficients)
-    correlation: _ReadAsArray[Floats] = _ReadAsArray(_coefficients)
-    offset: _ReadAsArray[Floats] = _ReadAsArray(_coefficients)
-    start: _ReadAsArray[Codes | None] = _ReadAsArray(_bits)
+    gram: ReadAsArray[Floats] = ReadAsArray(_coefficients)
+    correlation: ReadAsArray[Floats] = ReadAsArray(_coefficients)
+    offset: ReadAsArray[Floats] = ReadAsArray(_coefficients)
+    start: ReadAsArray[Codes | None] = ReadAsArray(_bits)
     seed: int = 0
     indices: NDArray[np.int64] | None = None
     parts: Parts | None = None
@@ -228,9 +190,9 @@ class QuboBatch:
         if parts not in (None, "nonnegative", "signed"):
             raise InputError(f'parts must be "nonnegative", "signed" or None, not {parts!r}.')
         gram, correlation, offset = _checked_terms(gram, correlation, offset)
-        _assign(self, gram=gram, correlation=correlation, offset=offset, seed=seed, parts=parts)
-        _assign(self, start=None if start is None else self._as_start(start))
-        _assign(self, indices=None if indices is None else _array(indices, np.int64).reshape(len(self)))
+        assign(self, gram=gram, correlation=correlation, offset=offset, seed=seed, parts=parts)
+        assign(self, start=None if start is None else self._as_start(start))
+        assign(self, indices=None if indices is None else _array(indices, np.int64).reshape(len(self)))
 
     @classmethod
     def from_qubo(cls, qubo: ArrayLike | Tensor | Mapping[tuple[Any, Any], float]) -> Self:
@@ -284,7 +246,7 @@ class QuboBatch:
         return cls(quadratic[0] if shared else quadratic, linear / -2, offset)
 
     def __len__(self) -> int:
-        return len(_given(self, "correlation"))
+        return len(given(self, "correlation"))
 
     def __getitem__(self, rows: slice | NDArray[Any]) -> Self:
         """Return the batch of the given rows, on the host: a slice, indices or a mask."""
@@ -297,23 +259,23 @@ class QuboBatch:
     @property
     def rank(self) -> int:
         """The number of variables in each QUBO."""
-        return _given(self, "correlation").shape[1]
+        return given(self, "correlation").shape[1]
 
     @property
     def shares_gram(self) -> bool:
         """Whether one Gram matrix serves all rows."""
-        return _given(self, "gram").ndim == 2
+        return given(self, "gram").ndim == 2
 
     @property
     def is_on_device(self) -> bool:
         """Whether the batch lies on a GPU or another device, and not on the host."""
-        return _is_on_device(_given(self, "correlation"))
+        return _is_on_device(given(self, "correlation"))
 
     @property
     def tensors(self) -> Terms:
         """The terms as tensors, where they lie. On the host they share the arrays' memory."""
-        gram, correlation, offset = (_tensor(_given(self, name)) for name in ("gram", "correlation", "offset"))
-        start = _given(self, "start")
+        gram, correlation, offset = (_tensor(given(self, name)) for name in ("gram", "correlation", "offset"))
+        start = given(self, "start")
         return Terms(gram, correlation, offset, None if start is None else _tensor(start).to(gram.device, torch.uint8))
 
     def gram_of(self, row: int) -> Floats:
@@ -323,7 +285,7 @@ class QuboBatch:
     def starting_from(self, codes: ArrayLike | Tensor) -> Self:
         """Return this batch with `codes` as its start."""
         batch = copy.copy(self)
-        _assign(batch, start=self._as_start(codes))
+        assign(batch, start=self._as_start(codes))
         return batch
 
     def first_codes(self) -> Codes:
@@ -336,10 +298,10 @@ class QuboBatch:
 
     def energies(self, codes: ArrayLike) -> Floats:
         """Return hᵀGh − 2bᵀh + c for each row h of `codes`, shape (rows,)."""
-        given, energies, size = np.asarray(codes), self.offset.copy(), max(1, _CHUNK_CELLS // self.rank)
+        bits, energies, size = np.asarray(codes), self.offset.copy(), max(1, _CHUNK_CELLS // self.rank)
         gram = torch.from_numpy(self.gram)  # In torch, because NumPy's BLAS threads fight with torch's.
         for rows in (slice(first, first + size) for first in range(0, len(self), size)):
-            h, correlation = torch.from_numpy(given[rows].astype(np.float64)), torch.from_numpy(self.correlation[rows])
+            h, correlation = torch.from_numpy(bits[rows].astype(np.float64)), torch.from_numpy(self.correlation[rows])
             energies[rows] += _energies(gram if self.shares_gram else gram[rows], correlation, h).numpy()
         return energies
 
@@ -369,9 +331,9 @@ class Solution:
         means: Further figures that are means over the rows, such as the fraction of broken chains.
     """
 
-    codes: _ReadAsArray[Codes] = _ReadAsArray(_bits)
-    energies: _ReadAsArray[Floats] = _ReadAsArray(_coefficients)
-    proven: _ReadAsArray[Flags] = _ReadAsArray(lambda _, flags: _numpy(flags))
+    codes: ReadAsArray[Codes] = ReadAsArray(_bits)
+    energies: ReadAsArray[Floats] = ReadAsArray(lambda _, energies: _array(energies, np.float64))
+    proven: ReadAsArray[Flags] = ReadAsArray(lambda _, flags: _numpy(flags))
     seconds: float = 0.0
     totals: Mapping[str, float] = field(default_factory=dict)
     means: Mapping[str, float] = field(default_factory=dict)
@@ -399,9 +361,14 @@ class Solution:
         return cls(checked, batch.energies(checked), proven, 0.0, totals or {}, means or {})
 
     @property
+    def is_on_device(self) -> bool:
+        """Whether the codes lie on a GPU or another device, and not on the host."""
+        return _is_on_device(given(self, "codes"))
+
+    @property
     def tensors(self) -> Found:
         """The codes, energies and proofs as tensors, where they were found."""
-        return Found(*(_tensor(_given(self, name)) for name in Found._fields))
+        return Found(*(_tensor(given(self, name)) for name in Found._fields))
 
     def timed(self, seconds: float, totals: Mapping[str, float]) -> Self:
         """Return this solution with other `seconds` and `totals`. Unlike `dataclasses.replace`, it moves nothing."""

@@ -1,14 +1,18 @@
 """Check the Triton kernels: on a GPU, or with TRITON_INTERPRET=1 on a few small rows in Triton's interpreter."""
 
+import contextlib
 import os
+from unittest import mock
 
 import numpy as np
 import torch
 
-from qnbmf.annealers import ExactSolver
+from qnbmf.annealers import AutoAnnealer, ExactSolver
 from qnbmf.annealers.gpu import launching
 from qnbmf.annealers.gpu.plans import DEFAULT, SPARSE, THOROUGH, Pass, Plan
+from qnbmf.qubo import QuboBatch
 from qnbmf.testing import awkward_batch, batch_of, brute_force
+from tests.pretend_gpu import PretendGpu
 
 ON_GPU = os.environ.get("TRITON_INTERPRET") != "1"
 DEVICE, ROWS, RANK = ("cuda", 200, 14) if ON_GPU else ("cpu", 2, 5)
@@ -49,6 +53,18 @@ def check_more_variables_than_a_window_holds():
     np.testing.assert_array_equal(search(batch_of(basis, planted @ basis), plan)[0], planted)
 
 
+def check_the_default_annealer_beyond_the_range_of_float32():
+    batch = awkward_batch("plain", RANK, ROWS)
+    with contextlib.ExitStack() as stack:
+        if not ON_GPU:
+            stack.enter_context(mock.patch("torch.cuda.current_device", return_value=0))
+            stack.enter_context(PretendGpu())
+        solution = AutoAnnealer()(QuboBatch(*(1e60 * term.cuda() for term in batch.tensors[:3])))
+        assert solution.is_on_device
+        assert np.isclose(solution.energies / 1e60, brute_force(batch)).mean() >= 0.99
+        assert solution.proven.any()
+
+
 def check_rows_in_several_pieces():
     batch = awkward_batch("plain", RANK, ROWS)
     launching._SCRATCH = 64**2 * ROWS // 2
@@ -60,4 +76,5 @@ if __name__ == "__main__":
     check_small_problems()
     check_a_start_is_kept()
     check_more_variables_than_a_window_holds()
+    check_the_default_annealer_beyond_the_range_of_float32()
     check_rows_in_several_pieces()

@@ -99,6 +99,11 @@ def test_a_value_that_is_not_finite_is_named_where_the_parts_are_unknown():
         AutoAnnealer()(batch)
 
 
+def test_where_the_parts_are_known_a_row_of_nan_harms_no_other():
+    batch = QuboBatch(torch.eye(2).cuda(), torch.tensor([[1, torch.nan], [1, 0]]).cuda(), parts="nonnegative")
+    np.testing.assert_array_equal(TensorSearch()(batch).energies, [np.nan, -1])
+
+
 def test_an_annealer_that_reads_arrays_gets_them_by_one_copy_of_each():
     def threshold(batch):
         assert (batch.gram.dtype, batch.start.dtype) == (np.float64, np.uint8)
@@ -127,8 +132,11 @@ def test_a_step_of_the_layer_never_waits_and_learns_as_on_the_cpu(settings):
         torch.testing.assert_close(moved_inputs.grad.cpu(), inputs.grad, rtol=0, atol=1e-4)
 
 
-def test_the_layer_takes_an_annealer_that_works_on_the_host():
-    coder, inputs = BinaryCoder(8, 5, lambda batch: ExactSolver()(batch)).eval(), torch.randn(20, 8)
+def test_the_layer_takes_a_plain_function_that_works_on_the_host():
+    def solve(batch):
+        return Solution(ExactSolver()(batch).codes.tolist(), None, None)
+
+    coder, inputs = BinaryCoder(8, 5, solve).eval(), torch.randn(20, 8)
     expected = coder(inputs)
     assert torch.equal(coder.cuda()(inputs.cuda()), expected.cuda())
 
