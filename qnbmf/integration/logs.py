@@ -143,7 +143,7 @@ def _optimizer_facts(trainer: Any) -> dict[str, Any]:
     if trainer.state.fn == "fit":
         optimizers = trainer.optimizers
     else:  # Our models remember theirs.
-        optimizers = [model.make_optimizer(model.parameters())] if hasattr(model, "make_optimizer") else []
+        optimizers = [model.make_optimizer(model.parameters())] if "make_optimizer" in vars(model) else []
     if not optimizers or (rate := optimizers[0].defaults.get("lr")) == 0:  # One at rate 0 only counts the steps.
         return {}
     return {"optimizer": type(optimizers[0]).__name__, "learning_rate": rate and float(rate)}
