@@ -2,8 +2,10 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from qnbmf.errors import InputError
 
@@ -18,18 +20,28 @@ def read_config(path: os.PathLike[str]) -> str:
 
 @contextlib.contextmanager
 def parsing() -> Iterator[None]:
-    """Meanwhile, have jsonargparse read files as UTF-8, and build no class for an argument of no particular type.
+    """Meanwhile, have jsonargparse read files as UTF-8, keep counts whole, and build no class for an untyped argument.
 
-    It has these settings only for the whole process, so they are put back afterwards.
+    It can be told so only for the whole process, and only through its internals, so all is put back afterwards.
     """
-    from jsonargparse._common import parsing_settings  # No public function unsets a setting.
-    from jsonargparse.typing import Path as ConfigPath
+    from jsonargparse import _common, _typehints, typing
 
-    settings, read_text = dict(parsing_settings), ConfigPath.read_text
-    parsing_settings["instantiate_subclass_spec_in_any"] = False
-    ConfigPath.read_text = read_config  # type: ignore[assignment]
-    try:
+    with contextlib.ExitStack() as undo:
+        undo.callback(_common.parsing_settings.update, dict(_common.parsing_settings))
+        _common.parsing_settings["instantiate_subclass_spec_in_any"] = False
+        for owner, name, ours in [
+            (typing.Path, "read_text", read_config),
+            (_typehints, "sort_subtypes_for_union", partial(_int_before_float, _typehints.sort_subtypes_for_union)),
+        ]:
+            undo.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, ours)
         yield
-    finally:
-        parsing_settings.update(settings)
-        ConfigPath.read_text = read_text  # type: ignore[method-assign]
+
+
+def _int_before_float(sort: Callable[..., Iterable[Any]], *arguments: Any) -> list[Any]:
+    """Python's cache of types can turn `int | float` into `float | int`, which would read a count as a fraction."""
+    types = list(sort(*arguments))
+    if int in types and float in types:
+        first, second = sorted([types.index(int), types.index(float)])
+        types[first], types[second] = int, float
+    return types

@@ -13,6 +13,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from qnbmf import __version__
 from qnbmf.cli import main
+from qnbmf.datamodules import DigitsDataModule
 from qnbmf.models import Model
 
 CHECKPOINT = "runs/version_0/checkpoints/last.ckpt"
@@ -179,3 +180,18 @@ def test_a_config_names_a_penalty_and_the_other_options_of_the_objective():
     assert sizes[1] < 0.5 * sizes[0]
     with pytest.raises(SystemExit):
         main(["fit", *options, "--model.penalty=os.system", "--data=PlantedDataModule"])
+
+
+class Reordered(DigitsDataModule):
+    """Its unions are in the order that Python's cache of types gives ours, once it has seen one like these."""
+
+    def __init__(self, train_size: float | int = 50, val_size: float | int = 10):
+        super().__init__(train_size=train_size, val_size=val_size)
+
+
+def test_a_count_stays_a_count_in_a_saved_config_however_python_orders_a_union():
+    sizes = ["--data.train_size=97", "--data.val_size=0.25"]
+    main(["fit", "--model=FCNN", f"--data={__name__}.Reordered", *sizes, "--trainer.max_epochs=1"])
+    main(["fit", "--config=runs/version_0/config.yaml"])
+    assert "train_size: 97\n    val_size: 0.25\n" in Path("runs/version_1/config.yaml").read_text("utf-8")
+    assert torch.load("runs/version_1/checkpoints/last.ckpt")["global_step"] == 4  # Batches of 32.
