@@ -32,7 +32,7 @@ def tables(rows: int) -> Iterator[tuple[str, pd.DataFrame]]:
 
 
 def with_empty_row(path: Path) -> bytes:
-    """Return a file with an empty row in its middle, which sends it down the slow way."""
+    """Return a file with an empty row in its middle."""
     content = path.read_bytes()
     middle = content.index(b"\n", len(content) // 2)
     return content[:middle] + b"\n" + content[middle:]

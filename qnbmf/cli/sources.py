@@ -32,12 +32,13 @@ _OPTIONS: dict[str, dict[str, tuple[str, str, dict[str, Any]]]] = {
         "feature_column": ("--feature", "in a long table, the column that names each feature", _ONE),
         "value_column": ("--value", "in a long table, the column of values", _ONE),
         "absent": ("--absent", "what a pair means that a long table lacks", {"choices": ["zero", "missing"]}),
+        "returns": ("--returns", "whether a long table's negative values are returns, to subtract down to 0", _SWITCH),
         "text_column": ("--text", "a column of raw text, whose words become the features", _ONE),
         "max_words": ("--max-words", "how many of the commonest words to keep; 5000 by default", _COUNT),
         "row_names": ("--row-names", "for a matrix of bare numbers, a file that names its rows", _FILE),
         "column_names": ("--column-names", "a file that names its columns", _FILE),
         "header": ("--header", "whether the table begins with the names of its columns", _SWITCH),
-        "separator": ("--separator", "the character between cells, or 'tab'", {"metavar": "CHARACTER"}),
+        "separator": ("--separator", "what stands between cells, such as ';', '::' or 'tab'", {"metavar": "TEXT"}),
         "decimal": ("--decimal", "the decimal mark", {"choices": [".", ","], "metavar": "MARK"}),
         "encoding": ("--encoding", "the text's encoding, such as cp1251 or shift_jis", {"metavar": "NAME"}),
         "sheet": ("--sheet", "the sheet of a workbook", {"metavar": "NAME"}),
@@ -61,6 +62,8 @@ _OPTIONS: dict[str, dict[str, tuple[str, str, dict[str, Any]]]] = {
         "nan_is_missing": ("--missing", "read NaN as a missing cell", {"action": "store_true", "default": None}),
     },
 }
+# How versions up to 0.2 read every table. Their checkpoints do not state these arguments.
+_TABLE_READING_0_2 = {"returns": False, "word_pattern": r"[\p{L}\p{N}_]{2,}"}
 _TITLES = {"TableDataModule": "tables", "ImageFolderDataModule": "images", "NumpyDataModule": "NumPy files"}
 
 
@@ -105,7 +108,11 @@ def data_arguments(path: Path, checkpoint: dict[str, Any]) -> list[str]:
     """Return the options that make `qnbmf predict` read `path` as the training data of `checkpoint` was read."""
     kind = _kind(path)
     saved = checkpoint.get(kind, {}).get("reading", {})
-    arguments = {name: value for name, value in saved.items() if name in {*_OPTIONS[kind], "usual_decimal"}}
+    arguments = {
+        name: value for name, value in saved.items() if name in {*_OPTIONS[kind], "usual_decimal", "word_pattern"}
+    }
+    if kind == "TableDataModule" and saved:
+        arguments = _TABLE_READING_0_2 | arguments
     if kind != "NumpyDataModule":
         arguments["labelled"] = False  # New samples may have no class yet, or one that the model never saw.
     return ["--data=" + json.dumps({"class_path": kind, "init_args": arguments | {"path": str(path)}})]

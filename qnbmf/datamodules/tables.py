@@ -11,7 +11,7 @@ from scipy import sparse
 from qnbmf.datamodules.arrays import source_of, with_schema
 from qnbmf.datamodules.base import Source
 from qnbmf.datamodules.files import FileDataModule
-from qnbmf.datamodules.table.reading import MAX_WORDS, Form, Request, Table
+from qnbmf.datamodules.table.reading import MAX_WORDS, WORD_PATTERN, Form, Request, Table
 from qnbmf.datamodules.wording import listed, missing_note, natural
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.progress import activity
@@ -42,15 +42,18 @@ class TableDataModule(FileDataModule):
         numeric: Columns to read as amounts, whatever they look like.
         ignore: Columns to set aside; for baskets, items.
         group: Samples that agree in this column, such as a patient's, stay in one split.
-        feature_column: In a long table, names each feature.
+        feature_column: In a long table, names each feature. For baskets, holds lists such as "tea, jam".
         value_column: In a long table, holds the values.
         absent: What a pair without a row means in a long table. By default "missing" for ratings, else "zero".
+        returns: Whether a long table's negative values are returns, which are subtracted from the same pair's other
+            rows, down to zero. By default, for quantities and for customers' items.
         text_column: Holds raw text, whose words become the features.
         max_words: How many of the commonest words are kept.
+        word_pattern: A regular expression for one word, as the `regex` package takes it.
         row_names: For a matrix of bare numbers, a file with the name of one row on each line.
         column_names: The same for its columns.
         header: Whether the table begins with the names of its columns.
-        separator: The character between cells.
+        separator: What stands between cells, such as ";", "::" or "tab".
         decimal: The decimal mark.
         usual_decimal: A separator, and the decimal mark that goes with it where the file itself leaves a doubt.
         encoding: That of a text file which is neither Unicode nor Windows-1252.
@@ -81,8 +84,10 @@ class TableDataModule(FileDataModule):
         feature_column: str | int | None = None,
         value_column: str | int | None = None,
         absent: Absent | None = None,
+        returns: bool | None = None,
         text_column: str | int | None = None,
         max_words: int = MAX_WORDS,
+        word_pattern: str = WORD_PATTERN,
         row_names: str | None = None,
         column_names: str | None = None,
         header: bool | None = None,
@@ -115,7 +120,7 @@ class TableDataModule(FileDataModule):
         self.separator, self.decimal, self.usual_decimal = separator, decimal, usual_decimal
         self.encoding, self.sheet, self.allow_negative = encoding, sheet, allow_negative
         self.row_names, self.column_names = (None if name is None else str(name) for name in (row_names, column_names))
-        self.max_words, self.layer = max_words, layer
+        self.max_words, self.word_pattern, self.layer, self.returns = max_words, word_pattern, layer, returns
         check_at_least(1, max_words=max_words)
         self.annotations: pd.DataFrame | None = None
         self.form: Form = "wide"
@@ -160,9 +165,7 @@ class TableDataModule(FileDataModule):
         given["allow_negative"] = self.allows_negative(self.allow_negative)
         given["labelled"] = self.labelled and (trained is None or trained.classes > 0)
         request = Request(**{field.name: given[field.name] for field in dataclasses.fields(Request)})
-        if self._frame is not None:
-            return formats.read_frame(self._frame, self.path, request)
-        return formats.read_table(self.path, request)
+        return formats.read_table(self.path, request, self._frame)
 
 
 def _count_missing(table: Table) -> np.ndarray:

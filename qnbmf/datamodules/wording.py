@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import NDArray
 
 _SHOWN, _LONGEST = 8, 60
 
@@ -17,7 +20,7 @@ def quoted(name: object) -> str:
     return f'"{text[:_LONGEST]}…"' if len(text) > _LONGEST else f'"{text}"'
 
 
-def listed(names: Sequence[object]) -> str:
+def listed(names: Sequence[object] | NDArray[Any]) -> str:
     """Return the first few `names` in quotes, and the number of the rest."""
     rest = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""
     return ", ".join(map(quoted, names[:_SHOWN])) + rest

@@ -1,4 +1,5 @@
 import argparse
+import json
 import typing
 from pathlib import Path
 
@@ -9,10 +10,12 @@ from PIL import Image
 from scipy import io, sparse
 
 from qnbmf.cli import main
-from qnbmf.cli.sources import add_data_options, open_data
+from qnbmf.cli.sources import add_data_options, data_arguments, open_data
+from qnbmf.datamodules import TableDataModule
 from qnbmf.errors import InputError
 from qnbmf.models import NBMF, QuantumKMeans
 from qnbmf.preprocessing.scaling import Scaling
+from qnbmf.schema import Schema
 from qnbmf.training import silent_trainer
 
 RNG = np.random.default_rng(0)
@@ -127,3 +130,24 @@ def test_times_a_second_apart_reach_k_means_apart():
     trainer.fit(model, datamodule)
     first, second, third, fourth = trainer.predict(model, datamodule)[0]["clusters"].tolist()
     assert first == second != third == fourth
+
+
+@pytest.mark.parametrize(
+    ("reading", "features", "content", "expected"),
+    [
+        ({"layout": "wide", "text_column": "text"}, ("बस", "सरक"), "text\nसरकार बस\n", [[1, 1]]),
+        (
+            {"layout": "long", "id_column": "user", "feature_column": "item", "value_column": "qty", "absent": "zero"},
+            ("jam", "tea"),
+            "user,item,qty\n1,tea,-2\n1,jam,3\n",
+            [[3, -2]],
+        ),
+    ],
+    ids=["words that broke at a vowel sign", "negative quantities"],
+)
+def test_a_checkpoint_of_version_0_2_reads_new_files_as_it_did(reading, features, content, expected):
+    Path("new.csv").write_bytes(content.encode())
+    state = {"format": 2, "seed": 0, "reading": reading | {"header": True}}
+    (option,) = data_arguments(Path("new.csv"), {"TableDataModule": state})
+    table = TableDataModule(**json.loads(option.partition("=")[2])["init_args"])
+    assert table.read(Schema((2,), feature_names=features)).samples.data.toarray().tolist() == expected

@@ -101,7 +101,7 @@ def test_stray_quotation_marks_swallow_no_row(remarks, separator):
     table = read("".join(separator.join(row) + "\n" for row in rows))
     assert table.ids == ["s0", "s1", "s2", "s3"]
     np.testing.assert_array_equal(table.cells, np.arange(8).reshape(4, 2))
-    assert "stray quotation mark" in table.said
+    assert ("stray quotation mark" in table.said) == (remarks[0] != '"a" b')
 
 
 def test_a_cell_of_several_lines_stays_one_cell():
@@ -170,7 +170,7 @@ def test_merged_cells_repeat_their_value_but_a_merged_title_is_a_title():
         writer.book.active.merge_cells("A1:C1")
     table = read(None, name="t.xlsx")
     np.testing.assert_array_equal(table.cells, np.arange(1, 13).reshape(4, 3))
-    assert '"A3:A5"' in table.said
+    assert "4 merged ranges" in table.said
 
 
 def workbook(rows):
@@ -195,14 +195,13 @@ def test_a_column_of_formulas_without_results_is_named():
     assert read(None, name="t.xlsx", ignore=["twice"]).features == ("a",)
 
 
-def test_strict_open_xml_is_named():
+def test_strict_open_xml_is_read():
     workbook([["a"], [1]]).save("usual.xlsx")
     usual, strict = b"schemas.openxmlformats.org/spreadsheetml/2006/main", b"purl.oclc.org/ooxml/spreadsheetml/main"
     with zipfile.ZipFile("usual.xlsx") as source, zipfile.ZipFile("t.xlsx", "w") as target:
         for part in source.namelist():
             target.writestr(part, source.read(part).replace(usual, strict))
-    with pytest.raises(InputError, match="Strict Open XML"):
-        read(None, name="t.xlsx")
+    assert read(None, name="t.xlsx").cells.tolist() == [[1]]
 
 
 def test_values_keep_their_precision_or_are_refused():

@@ -95,10 +95,8 @@ def test_workbooks_and_parquet_files_read_like_text():
     book = openpyxl.Workbook()
     book.active.append(["Read me first"])
     sheet = book.create_sheet("Sales")
-    for row in [["Sales"], [], ["id", *NAMES], *([int(name), *row] for name, row in zip(IDS, VALUES, strict=True))]:
+    for row in [["Sales"], [], ["id", *NAMES], *([name, *row] for name, row in zip(IDS, VALUES, strict=True))]:
         sheet.append(row)
-    for (cell,) in sheet["A4:A33"]:
-        cell.number_format = "000"
     book.save("t.xlsx")
     pd.DataFrame(VALUES, IDS, NAMES).to_parquet("t.parquet")
     for name in ("t.xlsx", "t.parquet"):
@@ -111,7 +109,7 @@ def test_workbooks_and_parquet_files_read_like_text():
 
 def test_a_formula_without_a_saved_result_is_not_taken_for_an_empty_cell():
     pd.DataFrame({"a": [1, "=A2*2", 3], "b": [4, 5, 6]}).to_excel("t.xlsx", index=False)
-    with pytest.raises(InputError, match=r'row 3, column "a": "=A2\*2" is not a number'):
+    with pytest.raises(InputError, match=r'row 3, column "a": .* is a formula with no saved result'):
         read(None, name="t.xlsx")
 
 
@@ -230,7 +228,7 @@ def test_a_bad_cell_is_reported_by_the_row_that_a_spreadsheet_shows(cell, compla
         ("a,b\n1,12 kg\n2,14 kg\n", {}, 'row 2, column "b": "12 kg" is not a number'),
         ("a,b\n1,2\n".encode("utf-16-le"), {}, "--encoding"),
         ("a,b\n1,2\n1,200,3\n4,5\n6,7\n", {}, "row 3 has 3 cells, and the header has 2"),
-        ('a,b\n1,"2\n3,4\n', {}, "quotation mark"),
+        ('a,b\n1,"2\n3,4\n', {}, 'row 2, column "b": ""2" is not a number'),
         ("a,b\n1,2\n", {"label_column": "c"}, 'no column "c" for --label, only "a", "b"'),
         ("a,b\n1,x\n2,\n", {"label_column": "b"}, 'row 3, column "b": the label is empty'),
         ("a,b\n1,2\n", {"ignore": ["a", "b"]}, "no column of numbers"),
@@ -329,6 +327,10 @@ def test_baskets_are_recognised(rows):
     table = read(text_of(rows, ";"))
     np.testing.assert_array_equal(table.cells, [[0, 1, 1], [1, 0, 0], [1, 1, 1], [0, 0, 1], [1, 0, 1]])
     assert table.ids[1] == ("T1" if rows[0][0] == "T0" else 1)
+
+
+def test_a_first_basket_in_capitals_is_no_title():
+    assert len(read(text_of([["TEA", "JAM"], *BASKETS * 12])).cells) == 61
 
 
 def test_new_baskets_keep_their_lines_and_lose_only_unknown_items():

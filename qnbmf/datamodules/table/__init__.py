@@ -1,6 +1,6 @@
-"""The reader behind `TableDataModule`. `formats.read_table` is the way in, and `frames.read_data_frame` for pandas.
+"""The reader behind `TableDataModule`. `formats` is the way in.
 
-A file becomes a `Grid` of cells (`text`, `workbook`), whose texts are read as numbers (`numbers`). A grid holds
-`baskets`, or a `Frame` of named `columns` (`header`). A large, `clean` text file and typed columns (`frames`) become a
-`Frame` directly. That is a `wide` table (`roles`, `words`) or a `long` one. `matrices` have their names beside them.
+A `text` file, a `workbook` or a data frame (`frames`, `parquet`) becomes a `Grid` of cells, which are read as
+`numbers`. A grid holds `baskets`, or below a `header` a `Frame` of named `columns`. That is a `wide` table (`roles`,
+`words`) or a `long` one. `matrices` have their names beside them.
 """

@@ -1,151 +1,145 @@
 """The cells of a file, whatever its format."""
 
-import array
+import dataclasses
 import functools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from qnbmf.datamodules import limits
-from qnbmf.datamodules.table.numbers import Values, compute, matches
-from qnbmf.datamodules.wording import listed, quoted
-
-Cells = NDArray[np.int32]
-_PIECE = 2**20  # The cells that are Python strings at one time.
-_MANY = 2**17  # The distinct texts in a piece that is mostly measurements.
-_BLANKS = " \t\r\n\0\xa0\u200b\u202f\u3000\ufeff\x1a"
+from qnbmf.datamodules.table.numbers import BLANKS, NUMBER, compute, decimal_mark, matches, number_text, read_numbers
+from qnbmf.datamodules.table.reading import Request
+from qnbmf.datamodules.wording import counted, listed, quoted
+from qnbmf.errors import InputError
 
 
-@dataclass(eq=False)
-class Grid:
-    """Rows of cells. Each distinct text is kept and parsed once, and a cell is an index into those.
+class Cells:
+    """All cells of a file, column after column.
 
     Attributes:
         name: The file, for messages.
-        texts: The distinct texts, trimmed. The first is the empty one.
-        floats: Numbers that the file stores as such. Their indices follow those of `texts`.
-        cells: All cells, row after row.
-        lengths: The number of cells in each row.
-        separator, encoding: Those of a text file.
-        lacks_results: Whether a workbook has formulas without a saved result. Their cells hold their text.
+        texts: Empty where the file stores a number as such. Whole columns of those may be left off the end.
+        lines, lengths: Each row's number in the file, and how many cells it has there.
+        numbers, kinds: Each cell's value or NaN, and its kind. `stored` gives the values of cells without text.
+        mark: The decimal mark, as `decimal_mark` returns it.
         notes: What was assumed, what was dropped, and why.
     """
 
-    name: str
-    texts: pa.Array
-    floats: NDArray[np.float64]
-    cells: Cells
-    lengths: NDArray[np.int32]
-    separator: str | None = None
-    encoding: str = "utf-8"
-    lacks_results: bool = False
-    notes: list[str] = field(default_factory=list)
+    def __init__(
+        self,
+        name: str,
+        texts: pa.Array,
+        lines: NDArray[Any],
+        request: Request,
+        stored: NDArray[np.float64] | None = None,
+        separator: str | None = None,
+    ) -> None:
+        self.name, self.texts, self.lines, self.separator = name, texts, lines, separator
+        self.mark = request.decimal or decimal_mark(texts, len(lines), separator, request.usual_decimal)
+        self.numbers, self.kinds = read_numbers(texts, self.mark)
+        if stored is not None:
+            kinds, written = ~np.isnan(stored) * np.int8(NUMBER), np.flatnonzero(self.kinds)
+            stored[written], kinds[written] = self.numbers[written], self.kinds[written]
+            self.numbers, self.kinds = stored, kinds
+        self.lengths = np.full(len(lines), len(self.kinds) // len(lines))
+        self.notes: list[str] = []
 
-    @classmethod
-    def of(cls, name: str, pieces: list[pa.DictionaryArray], floats: Any, lengths: Any) -> "Grid":
-        """Join `pieces` of consecutive cells, emptying the list. Each null stands for the next of `floats`."""
-        sizes, indices = [len(piece.dictionary) for piece in pieces], [piece.indices for piece in pieces]
-        texts, renumbered = _merged(pieces.pop(0).dictionary for _ in sizes)
-        cells, start, first = np.empty(sum(map(len, indices)), np.int32), 0, 1
-        for size in sizes:
-            own, piece = np.append(renumbered[first : first + size], -1), indices.pop(0)
-            cells[start : start + len(piece)] = own[piece.fill_null(-1).to_numpy()]
-            start, first = start + len(piece), first + size
-        cells[cells < 0] = len(texts) + np.arange(len(floats))
-        pa.default_memory_pool().release_unused()
-        return cls(name, texts, np.asarray(floats, np.float64), cells, np.asarray(lengths, np.int32))
+    def grid(self) -> "Grid":
+        """Return the rows that hold anything, in the file's order."""
+        rows = np.flatnonzero(self.kinds.reshape(-1, len(self.lines)).any(axis=0))
+        if not len(rows):
+            raise InputError(f"{self.name} is empty.")
+        rows = rows[np.argsort(self.lines[rows], kind="stable")]
+        if empty := int(np.maximum(np.diff(self.lines[rows]) - 1, 0).sum()):
+            self.notes.append(f"Skipped {counted(empty, 'empty row')}.")
+        return Grid(self, rows, np.arange(0, len(self.kinds), len(self.lines)))
 
-    @classmethod
-    def of_rows(cls, name: str, rows: Iterable[list[Any]], floats: Any = ()) -> "Grid":
-        """Gather `rows` of texts. Each None stands for the next of `floats`."""
-        pieces, cells, lengths = [], list[Any](), array.array("i")
-        for row in rows:
-            cells += row
-            lengths.append(len(row))
-            if len(cells) >= _PIECE:
-                pieces.append(pa.array(cells, pa.string()).dictionary_encode())
-                cells = []
-                limits.check(sum(map(len, pieces)), limits.CELLS, name, "cells or more", "Use fewer rows.")
-        pieces.append(pa.array(cells, pa.string()).dictionary_encode())
-        return cls.of(name, pieces, floats, lengths)
 
-    @classmethod
-    def of_columns(cls, name: str, columns: list[list[pa.DictionaryArray]], rows: int) -> "Grid":
-        """Join `columns`, each of which is pieces of `rows` texts in all."""
-        grid = cls.of(name, [piece for column in columns for piece in column], (), np.full(rows, len(columns)))
-        grid.cells = grid.cells.reshape(len(columns), rows).T.ravel()
-        return grid
+@dataclasses.dataclass(eq=False)
+class Grid:
+    """Some rows and columns of a `file`. The index of the cell in row i and column j is `rows[i] + columns[j]`."""
+
+    file: Cells
+    rows: NDArray[Any]
+    columns: NDArray[Any]
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, chosen: Any) -> "Grid":
+        """Return the `chosen` rows, or rows and columns. One row or column is still a grid."""
+        rows, columns = chosen if isinstance(chosen, tuple) else (chosen, slice(None))
+        return Grid(self.file, np.atleast_1d(self.rows[rows]), np.atleast_1d(self.columns[columns]))
+
+    def transposed(self) -> "Grid":
+        return Grid(self.file, self.columns, self.rows)
 
     @functools.cached_property
-    def values(self) -> Values:
-        """What each index means as a number."""
-        return Values(self.texts, self.floats)
+    def kinds(self) -> NDArray[np.int8]:
+        return self._gather(self.file.kinds)
 
-    def text(self, cells: Any) -> list[str]:
-        """Return the text of each of `cells`."""
-        cells = np.asarray(cells, np.int64).ravel()
-        stored = cells >= len(self.texts)
-        texts = self.texts.take(np.where(stored, 0, cells)).to_pylist()
-        for index in np.flatnonzero(stored):
-            texts[index] = repr(float(self.floats[cells[index] - len(self.texts)]))
-        return texts
+    def numbers(self) -> NDArray[np.float64]:
+        return self._gather(self.file.numbers)
 
-    def padded(self, count: int | None = None) -> Cells:
-        """Return the first `count` rows, or all, as a rectangle."""
-        lengths = self.lengths[:count]
-        width, cells = int(lengths.max(initial=0)), self.cells[: lengths.sum()]
-        if len(cells) == len(lengths) * width:
-            return cells.reshape(len(lengths), width)
-        limits.check(
-            len(lengths) * width, limits.CELLS, self.name, "cells", "If these are baskets, pass --layout baskets."
-        )
-        block = np.zeros((len(lengths), width), np.int32)
-        block[np.arange(width) < lengths[:, None]] = cells
+    def _gather(self, values: NDArray[Any]) -> NDArray[Any]:
+        block, step = np.empty((len(self), len(self.columns)), values.dtype), 1 + 2**15 // max(1, len(self.columns))
+        for start in range(0, len(self), step):  # In pieces whose indices fit into the processor's cache.
+            indices = self.rows[start : start + step, None] + self.columns
+            values.take(indices, out=block[start : start + step], mode="clip")
         return block
 
-    def distinct(self, cells: Cells, exact: bool = False, source: str | None = None) -> tuple[list[str], Cells]:
-        """Return the distinct texts of `cells` in order of appearance, and each cell's index among them.
+    def _written(self) -> pa.Array:
+        cells, texts = np.add.outer(self.rows, self.columns).ravel(), self.file.texts
+        return texts.take(pa.array(cells, mask=cells >= len(texts))).fill_null("")
 
-        Unless `exact`, spellings with one `name_key` are one text, the most common of them. If the cells' `source` is
-        given, a note says so.
-        """
-        encoded = pa.array(cells).dictionary_encode()
-        texts, indices = self.text(encoded.dictionary.to_numpy()), encoded.indices.to_numpy()
-        texts = texts if exact else [_undressed(unicodedata.normalize("NFC", text)) for text in texts]
-        keys = texts if exact else [name_key(text) for text in texts]
-        if len(numbers := {key: number for number, key in enumerate(dict.fromkeys(keys))}) == len(texts):
-            return texts, indices
-        spelt = {keys[index]: texts[index] for index in np.argsort(-np.bincount(indices), kind="stable")[::-1]}
-        merged = {text: spelt[key] for text, key in zip(texts, keys, strict=True) if text != spelt[key]}
-        if source and merged:
-            text = next(iter(merged))
-            more = f", and {len(merged) - 1:,} more spellings likewise" if len(merged) > 1 else ""
-            self.notes.append(f"Read {quoted(text)} as {quoted(merged[text])} in {source}{more}.")
-        return [spelt[key] for key in numbers], np.array([numbers[key] for key in keys], np.int32)[indices]
+    def match(self, pattern: str) -> NDArray[np.bool_]:
+        """Return whether `pattern` is all that is written in each cell."""
+        return matches(self._written(), pattern).reshape(len(self), -1)
 
+    def text(self) -> NDArray[Any]:
+        """Return the trimmed text of each cell."""
+        texts, codes = self.encoded()
+        return texts[codes].reshape(len(self), len(self.columns))
 
-def _merged(dictionaries: Iterable[pa.Array]) -> tuple[pa.Array, Cells]:
-    """Return the distinct texts, and the index among them of the empty text and then of each in `dictionaries`."""
-    shared, apart, is_apart = [pa.array([""], pa.large_string())], [], [np.zeros(1, bool)]
-    for dictionary in dictionaries:
-        texts = compute.utf8_trim(dictionary, _BLANKS).cast(pa.large_string())
-        # Millions of measurements hardly repeat and are never compared, and hashing them would take gigabytes.
-        is_apart.append(
-            matches(texts, r"-?\d+[.,]\d{4,}([eE][-+]?\d+)?") if len(texts) > _MANY else np.zeros(len(texts), bool)
+    def encoded(self) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the distinct texts in order of appearance, and each cell's index among them, row after row."""
+        encoded = self._written().dictionary_encode()
+        texts, codes = compute.utf8_trim(encoded.dictionary, BLANKS), encoded.indices.to_numpy().copy()
+        stored = np.flatnonzero(matches(texts, "")[codes])
+        indices, numbers = pd.factorize(
+            self.numbers().ravel()[stored] if len(stored) else np.empty(0), use_na_sentinel=False
         )
-        shared.append(texts.filter(~is_apart[-1]))
-        apart.append(texts.filter(is_apart[-1]))
-    encoded, chosen = pa.concat_arrays(shared).dictionary_encode(), np.concatenate(is_apart)
-    indices = np.cumsum(chosen, dtype=np.int32) + len(encoded.dictionary) - 1
-    indices[~chosen] = encoded.indices
-    return pa.concat_arrays([encoded.dictionary, *apart]), indices
+        codes[stored] = len(texts) + indices
+        merged = pa.concat_arrays([texts, pa.array(map(number_text, numbers.tolist()), texts.type)]).dictionary_encode()
+        codes, used = pd.factorize(merged.indices.to_numpy()[codes])
+        return merged.dictionary.take(used).to_numpy(zero_copy_only=False), codes
+
+    def distinct(self, exact: bool = False, source: str | None = None) -> tuple[list[str], NDArray[Any]]:
+        """Return the `encoded` cells, with -1 for an empty one. Unless `exact`, their spellings are `unified`."""
+        texts, codes = self.encoded()
+        if not exact:
+            return unified(texts, codes, source, self.file.notes)
+        return texts[texts != ""].tolist(), np.where(texts != "", (texts != "").cumsum() - 1, -1)[codes]
+
+
+def unified(texts: Any, codes: NDArray[Any], source: str | None, notes: list[str]) -> tuple[list[str], NDArray[Any]]:
+    """Give `texts[codes]` that share a `name_key` their commonest spelling, with a note if they have a `source`."""
+    texts = [_undressed(unicodedata.normalize("NFC", text)) for text in texts]
+    keys = [name_key(text) for text in texts]
+    spelt = {
+        keys[index]: texts[index] for index in np.argsort(-np.bincount(codes, minlength=len(keys)), kind="stable")[::-1]
+    }
+    if source and (merged := [(text, spelt[key]) for text, key in zip(texts, keys, strict=True) if text != spelt[key]]):
+        more = f", and {len(merged) - 1:,} more spellings likewise" if len(merged) > 1 else ""
+        notes.append(f"Read {quoted(merged[0][0])} as {quoted(merged[0][1])} in {source}{more}.")
+    indices, names = pd.factorize(np.array([spelt[key] or None for key in keys], object))
+    return names.tolist(), indices[codes]
 
 
 def _undressed(text: str) -> str:
@@ -178,8 +172,17 @@ def distinct_names(titles: list[str], notes: list[str]) -> list[str]:
     return names
 
 
-def indices_among(names: Sequence[str], known: Sequence[str]) -> NDArray[np.int32]:
+def indices_among(names: Collection[str], known: Sequence[str]) -> NDArray[np.int32]:
     """Return the index of each of `names` in `known`, or -1."""
-    loose = {name_key(name): index for index, name in enumerate(known)}
     exact = {name: index for index, name in enumerate(known)}
+    loose = {} if exact.keys() >= {*names} else {name_key(name): index for index, name in enumerate(known)}
     return np.array([exact[name] if name in exact else loose.get(name_key(name), -1) for name in names], np.int32)
+
+
+def ignored_among(ignored: Sequence[str], names: Sequence[str], source: str, notes: list[str]) -> NDArray[np.int32]:
+    """Return the indices among `names` of the features that are to be `ignored`."""
+    if (indices := indices_among(ignored, names if ignored else ())).min(initial=0) < 0:
+        raise InputError(f"{source} has no feature {quoted(ignored[int(indices.argmin())])} to --ignore.")
+    if ignored:
+        notes.append(f"Set features aside as asked: {listed(ignored)}.")
+    return indices

@@ -1,10 +1,9 @@
 """Matrices of numbers with their names beside them: AnnData, Matrix Market, 10x folders and files of names."""
 
-import dataclasses
 import re
 import warnings
-import zlib
 from dataclasses import dataclass, field
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -12,19 +11,20 @@ import numpy as np
 import pandas as pd
 from scipy import io, sparse
 
+from qnbmf.checks import first_bad_cell
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.columns import Frame
 from qnbmf.datamodules.table.frames import frame_of
-from qnbmf.datamodules.table.grid import distinct_names, indices_among
-from qnbmf.datamodules.table.numbers import number_text, unusable
+from qnbmf.datamodules.table.grid import distinct_names, ignored_among, indices_among
+from qnbmf.datamodules.table.numbers import number_text
 from qnbmf.datamodules.table.reading import Request, Table
-from qnbmf.datamodules.table.roles import Roles, named_column
+from qnbmf.datamodules.table.roles import named_roles
 from qnbmf.datamodules.table.text import read_bytes, read_text
 from qnbmf.datamodules.table.wide import describe_samples
 from qnbmf.datamodules.wording import counted, listed, quoted
 from qnbmf.errors import InputError, require
 
-_10X_MATRIX = re.compile(r"(.*)matrix\.mtx(\.gz)?")  # Archives put a sample's name in front.
+_10X_MATRIX = re.compile(r"(?!\.)(.*)matrix\.mtx(\.gz)?")  # Archives put a sample's name in front.
 _FEWER = "Use fewer samples or features."
 
 
@@ -45,7 +45,16 @@ class Matrix:
     notes: list[str] = field(default_factory=list)
 
 
-def open_h5ad(path: Path, name: str, layer: str | None) -> Matrix:
+def open_matrix(path: Path, name: str, suffix: str, request: Request) -> Matrix | None:
+    """Return the matrix of a 10x folder, an .h5ad file or a Matrix Market file, or None for any other format."""
+    if files := find_10x(path):
+        return _open_10x(name, *files)
+    if suffix == ".h5ad":
+        return _open_h5ad(path, name, request.layer)
+    return _open_market(name) if suffix in {".mtx", ".mm"} else None
+
+
+def _open_h5ad(path: Path, name: str, layer: str | None) -> Matrix:
     """Return X of an AnnData file, or one of its layers, or "raw". Its embeddings and graphs are not loaded."""
     anndata, h5py = require("anndata.io", "anndata"), require("h5py", "anndata")
     try:
@@ -65,8 +74,9 @@ def open_h5ad(path: Path, name: str, layer: str | None) -> Matrix:
             data.check_format()  # Indices out of range would crash the interpreter.
     except InputError:
         raise
-    except (OSError, KeyError, ValueError) as error:
-        raise InputError(f"{name} is damaged, or no .h5ad file of anndata 0.7 or later ({error}).") from error
+    except Exception as error:  # anndata's error for an encoding that it does not know is not public.
+        causes = "is damaged, no .h5ad file, or from a newer anndata, which pip install --upgrade anndata would read"
+        raise InputError(f"{name} {causes} ({error}).") from error
     if not isinstance(cells, pd.DataFrame) or data.shape != (len(cells), len(genes)):
         raise InputError(f"{name} is damaged, or older than anndata 0.7: its obs and var do not fit its matrix.")
     matrix = Matrix(name, data, cells, genes, is_oriented=True)
@@ -75,15 +85,16 @@ def open_h5ad(path: Path, name: str, layer: str | None) -> Matrix:
     return matrix
 
 
-def open_market(path: Path, name: str) -> Matrix:
-    """Return the matrix of a Matrix Market file."""
+def _open_market(name: str) -> Matrix:
+    # Files that call their values integers may hold 2.5 or 1e+05, which scipy would cut short.
+    content = re.sub(rb"(?i)\A(.*) integer ", rb"\1 real ", read_bytes(name, 20 * limits.CELLS), count=1)
     try:
-        rows, columns, entries, *_ = io.mminfo(path)
+        rows, columns, entries, *_ = io.mminfo(BytesIO(content))
         limits.check(max(rows, columns, entries), limits.CELLS, name, "values", _FEWER)
-        return Matrix(name, io.mmread(path))
+        return Matrix(name, io.mmread(BytesIO(content)))
     except InputError:
         raise
-    except (ValueError, OSError, EOFError, OverflowError, zlib.error) as error:
+    except (ValueError, OverflowError) as error:
         raise InputError(f"{name} is damaged, or no Matrix Market file ({error}).") from error
 
 
@@ -105,9 +116,9 @@ def find_10x(path: Path) -> tuple[Path, Path, Path] | None:
     return (matrices[0], barcodes, features) if barcodes and features else None
 
 
-def open_10x(name: str, counts: Path, barcodes: Path, features: Path) -> Matrix:
+def _open_10x(name: str, counts: Path, barcodes: Path, features: Path) -> Matrix:
     """Return cells by genes, with the genes' symbols as their names."""
-    matrix = open_market(counts, str(counts))
+    matrix = _open_market(str(counts))
     data, notes = sparse.csr_array(matrix.data.T), matrix.notes
     cells = _read_names(str(barcodes), data.shape[0], "cells", None, notes)
     genes = _read_names(str(features), data.shape[1], "genes", None, notes)
@@ -121,13 +132,13 @@ def open_10x(name: str, counts: Path, barcodes: Path, features: Path) -> Matrix:
 
 def matrix_of(frame: Frame, request: Request) -> Matrix:
     """Return a table of nothing but numbers, perhaps after a column of names and below a header."""
-    first = int(not frame.is_numeric(0) or 0 in frame.stated or (frame.titles is not None and not frame.titles[0]))
+    first = int(not frame.numeric[0] or 0 in frame.stated or (frame.titles is not None and not frame.titles[0]))
     return Matrix(
-        frame.grid.name,
+        frame.file.name,
         frame.amounts(list(range(first, len(frame.names))), request),
         pd.DataFrame(index=frame.strings(0)) if first else None,
         pd.DataFrame(index=frame.names[first:]) if frame.titles else None,
-        notes=frame.grid.notes,
+        notes=frame.file.notes,
     )
 
 
@@ -156,8 +167,12 @@ def read_matrix(matrix: Matrix, request: Request) -> Table:
 
     table = Table(data, features, {"layout": "transposed" if is_turned else "wide"}, notes=notes, form="matrix")
     _describe(table, pd.DataFrame(index=range(data.shape[0])) if samples is None else samples, name, request)
-    if fault := unusable(data, request):
-        row, column, complaint = fault
+    values = data.data if sparse.issparse(data) else data
+    if fault := first_bad_cell(values, nonnegative=not request.allow_negative, missing=True):
+        cell, complaint = fault
+        row, column = (
+            (axis[cell] for axis in data.tocoo().coords) if sparse.issparse(data) else divmod(cell, len(features))
+        )
         sample = row + 1 if table.ids is None else quoted(table.ids[row])
         value = number_text(float(data[row, column]))
         raise InputError(f"{name}, sample {sample}, feature {quoted(features[column])}: {value} {complaint}")
@@ -169,17 +184,15 @@ def _choose_features(
 ) -> tuple[Any, list[str]]:
     """Return the columns that a trained model needs, in its order, or else those that are not ignored."""
     if request.known_features:
-        chosen, reason = indices_among(request.known_features, names), "that the model was not trained on"
+        chosen = indices_among(request.known_features, names)
         if lacking := [feature for feature, index in zip(request.known_features, chosen, strict=True) if index < 0]:
             raise InputError(
                 f"{name} lacks features that the model was trained on: {listed(lacking)}. It has {listed(names)}."
             )
+        if left := [names[index] for index in np.setdiff1d(np.arange(len(names)), chosen)]:
+            notes.append(f"Left out {counted(len(left), 'feature')} that the model was not trained on: {listed(left)}.")
     else:
-        if (ignored := indices_among(request.ignore, names)).min(initial=0) < 0:
-            raise InputError(f"{name} has no feature {quoted(request.ignore[int(ignored.argmin())])} to --ignore.")
-        chosen, reason = np.setdiff1d(np.arange(len(names)), ignored), "as asked"
-    if left := [names[index] for index in np.setdiff1d(np.arange(len(names)), chosen)]:
-        notes.append(f"Left out {counted(len(left), 'feature')} {reason}: {listed(left)}.")
+        chosen = np.setdiff1d(np.arange(len(names)), ignored_among(request.ignore, names, name, notes))
     data = data if np.array_equal(chosen, np.arange(len(names))) else data[:, chosen]
     return data, list(request.known_features) or [names[index] for index in chosen]
 
@@ -188,14 +201,10 @@ def _describe(table: Table, samples: pd.DataFrame, name: str, request: Request) 
     """Give `table` the IDs, labels, groups and annotations in `samples`."""
     has_ids = not isinstance(samples.index, pd.RangeIndex)
     title = samples.index.name if samples.index.name not in {None, *samples.columns} else "sample ID"
-    frame = frame_of(samples.rename_axis(title).reset_index(), name)
-    frame.grid.notes = table.notes
-    request = request if request.labelled else dataclasses.replace(request, label_column=None)
-    roles = Roles(
-        named_column(frame, request.id_column, "--id", request) or (0 if has_ids else None),
-        named_column(frame, request.label_column, "--label", request),
-        named_column(frame, request.group, "--group", request),
-    )
+    frame = frame_of(samples.rename_axis(title).reset_index(), name, Request())
+    frame.file.notes = table.notes
+    roles = named_roles(frame, request)
+    roles.id = roles.id or (0 if has_ids else None)
     describe_samples(table, frame, roles, range(1, len(frame.names)), request)
     if not roles.id:
         table.reading.pop("id_column", None)
@@ -207,15 +216,14 @@ def _describe(table: Table, samples: pd.DataFrame, name: str, request: Request) 
 def _read_names(name: str, count: int, what: str, encoding: str | None, notes: list[str]) -> pd.DataFrame:
     """Return a file of `count` lines, perhaps below a header, with its first column as the index."""
     separator = None if ".csv" in Path(name.lower()).suffixes else "\t"  # Names may hold commas.
-    grid = read_text(read_bytes(name), name, separator, encoding)
-    cells = grid.padded()
-    cells = cells[cells.any(axis=1)]
+    grid = read_text(name, Request(separator=separator, encoding=encoding, decimal="."))
+    cells = grid.text()
     cells = cells.T if len(cells) == 1 and cells.shape[1] == count else cells
     if len(cells) not in {count, count + 1}:
         raise InputError(f"{name} has {counted(len(cells), 'name')}, and the matrix has {count:,} {what}.")
-    titles = grid.text(cells[0]) if len(cells) > count else [""] * cells.shape[1]
+    titles = cells[0].tolist() if len(cells) > count else [""] * cells.shape[1]
     if len(cells) > count:
         notes.append(f"Took the first line of {name} as a header: {listed(titles)}.")
-    notes += grid.notes
-    texts = np.array(grid.text(cells[len(cells) - count :]), object).reshape(count, -1)
+    notes += grid.file.notes
+    texts = cells[len(cells) - count :]
     return pd.DataFrame(texts[:, 1:], pd.Index(texts[:, 0], name=titles[0] or None), distinct_names(titles, notes)[1:])

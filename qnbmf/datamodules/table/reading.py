@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_WORDS = 5000
+# Two or more letters or digits with their vowel signs and joiners, or one letter of a script that has no capitals.
+WORD_PATTERN = r"[\p{L}\p{N}_][\p{L}\p{M}\p{N}_\u200c\u200d]+|\p{Lo}"
 Form: TypeAlias = Literal["wide", "long", "baskets", "words", "matrix"]
 
 
@@ -29,8 +31,10 @@ class Request:
     feature_column: str | None = None
     value_column: str | None = None
     absent: str | None = None
+    returns: bool | None = None
     text_column: str | None = None
     max_words: int = MAX_WORDS
+    word_pattern: str = WORD_PATTERN
     row_names: str | None = None
     column_names: str | None = None
     header: bool | None = None

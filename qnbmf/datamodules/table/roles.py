@@ -7,11 +7,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from numpy.typing import NDArray
 
 from qnbmf.datamodules.table.columns import Frame
-from qnbmf.datamodules.table.numbers import MISSING
+from qnbmf.datamodules.table.numbers import MISSING_WORDS
 from qnbmf.datamodules.table.reading import Request
 from qnbmf.datamodules.wording import listed, quoted
 from qnbmf.errors import InputError
@@ -25,13 +24,16 @@ KEY_NAME = re.compile(rf"{_THINGS}|name|index|no|nr|number|key|doc(ument)?|word|
 TIME_NAME = re.compile(r"(.* )?(timestamp|date|datetime)|(created|updated)( at)?")
 _LABEL_NAME = re.compile(r"label|class|target|species|diagnosis")
 _CODE_NAME = re.compile(r"(.* )?(channel|region|category|type|group|segment|gender|sex|zip|zipcode|postcode|code)")
+_TELLING_NAME = re.compile("|".join(name.pattern for name in (ID_NAME, TIME_NAME, _LABEL_NAME, _CODE_NAME)))
 _POSTAL_NAME = re.compile(r"(.* )?(zip|zipcode|postcode|code)")
 _EVENT_NAME = re.compile(r"(.* )?(date|birth\w*)( .*)?|(.* )?(day|when|since|start|end|born|dob|joined|signup|at|on)")
 _DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}.*|\d{4}-\d\d|\d\d?:\d\d.*|(\d\d? \w+|\w+ \d\d?,?) \d{4}")
-_WITH_UNIT = re.compile(r"\d[\d.,]* ?[^\d\s]{1,4}")
+_WITH_UNIT = re.compile(r"\d[\d.,]* ?([^\d\s]{1,4})")
+_FORMULA = re.compile(r'=[^"]')
 LEVELS = 30  # A column with more distinct values is a category only on request.
 OPAQUE = "since they hold neither numbers nor text"
 _DATES = "since they hold dates"
+_GAPPED_LABEL = "since they look like labels, and some are empty (--category makes them features)"
 _NUMBERED_DATES = "since they hold dates as numbers (--numeric makes them amounts)"
 PROSE = "since they hold prose (--text counts the words of one)"
 _SERIAL_DAYS = (25_569, 54_789)  # 1970 to 2050, as spreadsheets store dates.
@@ -61,14 +63,20 @@ def named_column(frame: Frame, name: str | None, option: str, request: Request) 
     return frame.require(name, option)
 
 
+def named_roles(frame: Frame, request: Request) -> Roles:
+    """Return the roles that options give. Labels that are not to be read need not be there."""
+    is_absent = not request.labelled and frame.find(request.label_column or "") is None and request.trained
+    return Roles(
+        named_column(frame, request.id_column, "--id", request),
+        named_column(frame, None if is_absent else request.label_column, "--label", request),
+        named_column(frame, request.group, "--group", request),
+    )
+
+
 def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None) -> Roles:
     """Give each column a role, and note the ones not asked for. `needed` are the features of a trained model."""
-    roles = Roles(
-        named_column(frame, request.id_column, "--id", request),
-        named_column(frame, request.label_column, "--label", request),
-        named_column(frame, request.group, "--group", request),
-        named_column(frame, request.text_column, "--text", request),
-    )
+    roles, counter = named_roles(frame, request), _counter(frame)
+    roles.text = named_column(frame, request.text_column, "--text", request)
     ignored = {frame.require(name, "--ignore") for name in request.ignore}
     asked = {frame.require(name, "--numeric"): False for name in request.numeric}
     asked |= {frame.require(name, "--category"): True for name in request.categories}
@@ -81,14 +89,16 @@ def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None)
         if column in chosen:
             roles.features[column] = chosen[column]
         elif column not in {roles.id, roles.label, roles.group, roles.text}:
-            guesses[column] = "as asked" if column in ignored else guess_role(frame, column)
+            guesses[column] = (
+                "as asked" if column in ignored else "id" if column == counter else guess_role(frame, column)
+            )
 
     def having(*kinds: str) -> list[int]:
         return [column for column, guess in guesses.items() if guess in kinds]
 
     def take(column: int, role: str) -> int:
         del guesses[column]
-        frame.grid.notes.append(f"Took {quoted(frame.names[column])} as {role}")
+        frame.file.notes.append(f"Took {quoted(frame.names[column])} as {role}")
         return column
 
     if roles.id is None and having("id"):
@@ -112,7 +122,7 @@ def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None)
             guess = "since words are the features"
         dropped[guess].append(frame.names[column])
     _note_features(frame, {column: kind for column, kind in roles.features.items() if column in guesses})
-    frame.grid.notes += [f"Set columns aside {reason}: {listed(names)}." for reason, names in dropped.items()]
+    frame.file.notes += [f"Set columns aside {reason}: {listed(names)}." for reason, names in dropped.items()]
     roles.features = dict(sorted(roles.features.items()))
     return roles
 
@@ -120,11 +130,11 @@ def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None)
 def _note_features(frame: Frame, guessed: dict[int, bool]) -> None:
     """Name the `guessed` features that could be read another way."""
     amounts = [column for column, is_category in guessed.items() if not is_category]
-    serial = _within(frame.top, *_SERIAL_DAYS) & ~_within(frame.top.clip(*_SERIAL_DAYS) % 10, 0, 0)
+    serial = _within(frame.top, *_SERIAL_DAYS) & (frame.top.clip(*_SERIAL_DAYS) % 10 > 0).any(axis=0)
     for columns, reading in [
         ([*filter(guessed.get, guessed)], "categories, with a feature for each value. See --numeric and --ignore."),
         (
-            [column for column in amounts if _has_telling_name(frame, column)],
+            [column for column in amounts if _TELLING_NAME.fullmatch(words(frame.names[column]))],
             "amounts, going by the values rather than the name. See --category and --ignore.",
         ),
         (
@@ -133,59 +143,73 @@ def _note_features(frame: Frame, guessed: dict[int, bool]) -> None:
         ),
     ]:
         if columns:
-            frame.grid.notes.append(f"Read {listed([frame.names[column] for column in columns])} as {reading}")
+            frame.file.notes.append(f"Read {listed([frame.names[column] for column in columns])} as {reading}")
 
 
-def _fitness_as_id(frame: Frame, column: int) -> tuple[int, bool]:
-    return int(frame.codes(column).max()), bool(ID_NAME.fullmatch(words(frame.names[column])))
+def _counter(frame: Frame) -> int | None:
+    """Return the one column that numbers the rows from 0 or 1, in any order and perhaps with empty cells."""
+    steps, found = np.diff(np.sort(frame.top, axis=0), axis=0), []
+    is_likely = ~((steps < 1) | (frame.top[1:] > len(frame))).any(axis=0) & (frame.filled >= max(10, 0.8 * len(frame)))
+    for column in np.flatnonzero(is_likely & frame.numeric).tolist():
+        values = np.unique(frame.values(column))
+        if len(values) == frame.filled[column] and np.isin(values, np.arange(len(frame)) + (values[0] > 0)).all():
+            found.append(column)
+    return found[0] if len(found) == 1 else None
+
+
+def _fitness_as_id(frame: Frame, column: int) -> tuple[bool, bool, int]:
+    count = len(frame.levels(column, exact=True)[0])
+    return count == frame.filled[column], bool(ID_NAME.fullmatch(words(frame.names[column]))), count
 
 
 def guess_role(frame: Frame, column: int) -> str:
     """Return "amount", "category", "id", "label", or the reason to set the column aside."""
-    filled, name = frame.numbers[column] + frame.texts[column], words(frame.names[column])
-    unnamed, stated = frame.titles is not None and not frame.titles[column], frame.stated.get(column)
+    filled, name, stated = frame.filled[column], words(frame.names[column]), frame.stated.get(column)
+    unnamed = frame.titles is not None and not frame.titles[column]
     if not filled:
         return "since they hold no values"
     if unnamed and 2 * filled < len(frame):
         return "since they have no name and are mostly empty"
-    if stated == "id" or (column == 0 and (unnamed or frame.names[0] == "#")):
+    if stated == "id" or (column == 0 and unnamed) or frame.names[column] == "#":
         return "id"
-    if ID_NAME.fullmatch(name) and (stated or frame.texts[column]):
+    if ID_NAME.fullmatch(name) and (stated or frame.has_text[column]):
         return "id"
-    if stated:
-        return "label" if stated == "category" and _LABEL_NAME.fullmatch(name) and filled == len(frame) else stated
-    if frame.padded[column] and frame.padded.sum() <= max(1, len(frame.names) // 4):
+    if not stated and frame.padded[column] and frame.padded.sum() <= max(1, len(frame.names) // 4):
         return "id"
-    return _role_of_numbers(frame, column, name) if frame.is_numeric(column) else _role_of_texts(frame, column, name)
-
-
-def _has_telling_name(frame: Frame, column: int) -> bool:
-    name = words(frame.names[column])
-    return any(pattern.fullmatch(name) for pattern in (ID_NAME, TIME_NAME, _LABEL_NAME, _CODE_NAME))
+    is_numeric = frame.numeric[column] and not stated
+    role = _role_of_numbers(frame, column, name) if is_numeric else stated or _role_of_texts(frame, column, name)
+    if _LABEL_NAME.fullmatch(name) and (role == "category" or not (frame.numeric[column] or stated)):
+        return "label" if filled == len(frame) else _GAPPED_LABEL
+    return role
 
 
 def _role_of_numbers(frame: Frame, column: int, name: str) -> str:
-    """Return "amount", unless both the name and the values speak for something else."""
-    if _are_numbered_dates(frame, column, name):
+    """Return "amount", unless both the name and the values speak for something else.
+
+    Apart from dates, only the ratios between values matter, so that their unit does not.
+    """
+    if not (frame.top[:, column] < 1900).any() and _are_numbered_dates(frame, column, name):
         return _NUMBERED_DATES
-    if column > 0 and not _has_telling_name(frame, column):
+    if not (_TELLING_NAME.fullmatch(name) or KEY_NAME.fullmatch(name)) or not len(values := frame.values(column)):
         return "amount"
-    rows, values = len(frame), frame.values(column)
-    is_key = column == 0 and bool(ID_NAME.fullmatch(name) or KEY_NAME.fullmatch(name))
-    if not _are_whole(values):
-        return "id" if is_key and ID_NAME.fullmatch(name) and frame.codes(0).max() == rows - 1 else "amount"
-    if column == 0 and frame.codes(0).max() == rows - 1:
-        counting = rows >= 10 and values[0] in {0, 1} and len(values) == rows and (np.diff(values) == 1).all()
-        if is_key or counting or frame.count_texts(r"0\d+")[0]:
-            return "id"
     levels, counts = np.unique(values, return_counts=True)
+    step = levels[levels > 0].min(initial=np.inf)
+    steps = np.diff(levels, prepend=0)
+    are_codes = _are_whole(levels) or (len(levels) > 1 and np.allclose(steps[1:], step))  # As 1, 2, 3 in any unit.
+    if len(levels) == len(values):
+        is_series = are_codes or (len(values) >= 10 and np.isclose(np.median(steps), steps[1:].min()))
+        is_id = ID_NAME.fullmatch(name) or (len(values) >= 10 and re.fullmatch(_THINGS, name))
+        if (is_id and is_series) or (
+            column == 0 and (ID_NAME.fullmatch(name) or (are_codes and KEY_NAME.fullmatch(name)))
+        ):
+            return "id"
     # Counts start at zero and thin out, while codes are few and each is well used.
-    thin = 10 * counts[-1] < counts.max() or (counts[0] > counts[-1] == 1 and levels[-1] > 2 * len(levels))
+    thin = 10 * counts[-1] < counts.max() or (counts[0] > counts[-1] == 1 and levels[-1] > 2 * len(levels) * step)
     are_counts = levels[0] == 0 and len(levels) > 2 and thin
-    if _LABEL_NAME.fullmatch(name) and len(values) + frame.texts[column] == rows:
-        is_label = len(levels) <= min(LEVELS, rows / 2) and not (are_counts and counts[-1] <= 2)
-        return "label" if is_label else "amount"
-    if are_counts:
+    if are_codes and _LABEL_NAME.fullmatch(name):
+        is_label = len(levels) <= min(LEVELS, len(values) / 2) and not (are_counts and counts[-1] <= 2)
+        return "category" if is_label else "amount"
+    if are_counts or not are_codes:
         return "amount"
     if ID_NAME.fullmatch(name):
         return "id"
@@ -196,42 +220,31 @@ def _role_of_numbers(frame: Frame, column: int, name: str) -> str:
 
 def _are_numbered_dates(frame: Frame, column: int, name: str) -> bool:
     """Whether a column holds timestamps by its name, or days such as 20240131, or 45322 as spreadsheets count them."""
-    if (frame.top[:, column] < 1900).any():
-        return False
-    values = frame.values(column)
-    if TIME_NAME.fullmatch(name):
-        return bool(values.min() >= 1900)
-    if _has_telling_name(frame, column) or KEY_NAME.fullmatch(name):
+    if not len(values := frame.values(column)) or TIME_NAME.fullmatch(name):
+        return bool(values.min(initial=np.inf) >= 1900)
+    if _TELLING_NAME.fullmatch(name) or KEY_NAME.fullmatch(name):
         return False
     serial, digits = _within(values, *_SERIAL_DAYS), _within(values, 19_000_101, 21_001_231)
-    if digits:
-        month, day = values // 100 % 100, values % 100
-        digits = _are_whole(values) and _within(month, 1, 12) and _within(day, 1, 31)
+    digits = digits and _are_whole(values) and _within(values // 100 % 100, 1, 12) and _within(values % 100, 1, 31)
     if not (serial or digits) or _EVENT_NAME.fullmatch(name):
         return bool(serial or digits)
     # Without a name to go by: days of a few years, in a table whose other numbers are of another size.
     is_close = digits or (_are_whole(values) and np.ptp(values) <= 1100 and (values % 5).any())
-    alike = np.abs(frame.top[0] / values.max() - 1) < 0.2
-    return bool(is_close and len(np.unique(values)) >= 5 and 2 * alike.sum() <= np.count_nonzero(frame.numbers))
+    alike = np.abs(np.fmax.reduce(frame.top) / values.max() - 1) < 0.2
+    return bool(is_close and len(np.unique(values)) >= 5 and 2 * alike.sum() <= frame.numeric.sum())
 
 
 def _role_of_texts(frame: Frame, column: int, name: str) -> str:
-    rows, filled = len(frame), frame.texts[column]
-    if _LABEL_NAME.fullmatch(name) and filled == rows:
-        return "label"
-    cells = pd.unique(frame.cells[:, column])
-    cells = cells[cells > 0]
-    count = len(frame.grid.distinct(cells)[0]) if len(cells) <= 1000 else len(cells)
-    texts = frame.grid.text(cells[frame.grid.values.kind[cells] > MISSING][:100])
+    rows, filled, levels = len(frame), frame.filled[column], frame.levels(column, exact=True)[0]
+    count = len(frame.levels(column)[0] if len(levels) <= 1000 else levels)
+    texts = [text for text in levels[:100] if text.lower() not in MISSING_WORDS] or levels
     few = count <= min(LEVELS, filled / 2)
     dated = all(map(_DATE.fullmatch, texts)) or (TIME_NAME.fullmatch(name) and re.search(r"\d", texts[0]))
-    is_prose = np.mean([len(text.split()) for text in texts]) > 6
-    if column == 0 and count == rows and KEY_NAME.fullmatch(name) and not is_prose:
-        return "id"
-    is_telling = dated or KEY_NAME.fullmatch(name) or _has_telling_name(frame, column)
-    if column > 0 and not few and not is_telling and all(map(_WITH_UNIT.fullmatch, texts)):
-        return "amount"  # Such as "12 kg", which is then reported rather than dropped.
-    if filled >= 0.9 * rows and count > (filled / 2 if column == 0 else filled - 1) and not is_prose:
+    units = {unit and unit[1] for unit in map(_WITH_UNIT.fullmatch, texts)}
+    is_telling = few or dated or KEY_NAME.fullmatch(name) or _TELLING_NAME.fullmatch(name)
+    if all(map(_FORMULA.match, texts)) or (len(units) == 1 and None not in units and not is_telling):
+        return "amount"  # Such as "=A2*2" or "12 kg", which is then reported rather than dropped.
+    if filled >= 0.8 * rows and not is_prose(texts) and (count == filled or (column == 0 and 2 * count > filled)):
         return "id"
     if dated:
         return _DATES
@@ -239,11 +252,16 @@ def _role_of_texts(frame: Frame, column: int, name: str) -> str:
         return "since they are mostly empty, or hold free text"
     if few:
         return "category" if count > 1 else "since they hold only one value"
-    return PROSE if is_prose else "since they have too many values (see --category), as in free text"
+    return PROSE if is_prose(texts) else "since they have too many values (see --category), as in free text"
+
+
+def is_prose(texts: list[str]) -> bool:
+    """Whether `texts` are sentences rather than names."""
+    return bool(texts and np.mean([len(text.split()) for text in texts[:100]]) > 6)
 
 
 def _are_whole(values: NDArray[np.float64]) -> bool:
-    return bool((values == np.round(values)).all())
+    return bool(np.allclose(values, np.round(values), rtol=1e-12, atol=0))
 
 
 def _within(values: NDArray[np.float64], low: float, high: float) -> Any:

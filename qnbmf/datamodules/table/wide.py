@@ -19,19 +19,20 @@ from qnbmf.errors import InputError
 
 # A feature's column, and if that is a category the value that the feature stands for.
 Feature = tuple[int, str | None]
+LIST_SIGN = re.compile(r"[,;|]")
 
 
 def read_wide(frame: Frame, request: Request) -> Table:
     """Return the samples of `frame`. A category column gives a feature "column=value" for each of its values."""
     features = [] if request.text_column else _match(frame, request.known_features)
     roles = assign_roles(frame, request, {column: level is not None for column, level in features} or None)
-    reading = {"layout": "transposed" if frame.transposed else "wide"}
+    reading = {"layout": "transposed" if request.layout == "transposed" else "wide"}
     if roles.text is None:
         data, names = _read_features(frame, roles, features, request)
     else:
         data, names = count_words(frame, roles.text, request)
-        reading["text_column"] = frame.names[roles.text]
-    table = Table(data, request.known_features or names, reading | frame.reading, notes=frame.grid.notes)
+        reading |= {"text_column": frame.names[roles.text], "word_pattern": request.word_pattern}
+    table = Table(data, request.known_features or names, reading | frame.reading, notes=frame.file.notes)
     table.form = "wide" if roles.text is None else "words"
     for position, (column, level) in enumerate(features):
         if level is not None:
@@ -40,17 +41,17 @@ def read_wide(frame: Frame, request: Request) -> Table:
     if frame.titles is None and request.layout is None:
         if len(frame.names) in {3, 4}:
             table.notes.append(
-                f"If each row of {frame.grid.name} is a sample, a feature and a value, pass --layout long."
+                f"If each row of {frame.file.name} is a sample, a feature and a value, pass --layout long."
             )
-        if not frame.numbers.any():
-            table.notes.append(f"If each row of {frame.grid.name} lists items, pass --layout baskets.")
+        if not frame.numeric.any():
+            table.notes.append(f"If each row of {frame.file.name} lists items, pass --layout baskets.")
     return table
 
 
 def describe_samples(table: Table, frame: Frame, roles: Roles, columns: Iterable[int], request: Request) -> None:
     """Give `table` its IDs, labels and groups, and as annotations those of `columns` that are no feature or ID."""
     if roles.id is not None:
-        table.ids = np.array(frame.strings(roles.id), object)
+        table.ids = frame.strings(roles.id)
         table.reading["id_column"] = frame.names[roles.id]
         if repeats := len(frame) - len(set(table.ids)):
             rows, name = counted(repeats, "row"), quoted(frame.names[roles.id])
@@ -65,17 +66,17 @@ def describe_samples(table: Table, frame: Frame, roles: Roles, columns: Iterable
 
 def _read_features(frame: Frame, roles: Roles, features: list[Feature], request: Request) -> tuple[Any, list[str]]:
     """Return the values and names of a trained model's `features`, or else of those that `roles` give."""
-    grid = frame.grid
-    spread = {column: frame.levels(column) for column, is_category in roles.features.items() if is_category}
+    file = frame.file
+    spread = {column: frame.levels(column, noted=True) for column, is_category in roles.features.items() if is_category}
     for column in () if features else roles.features:
         features += [
             (column, level) for level in (_names(frame, column, spread[column][0]) if column in spread else [None])
         ]
-    if not features:
-        raise InputError(
-            f"{grid.name} has no column of numbers. {' '.join(grid.notes)} Check --separator, --layout and --category."
-        )
-    limits.check(len(frame) * len(features), limits.CELLS, grid.name, "cells", "Use fewer rows or categories.")
+    only_lists = len(spread) == len(roles.features) == 1 and any(are_lists(levels) for levels, _ in spread.values())
+    if not features or (only_lists and not (request.categories or request.trained)):
+        advice = "Check --separator and --category. For lists of items, pass --layout baskets."
+        raise InputError(" ".join([f"{file.name} has no column of numbers.", *file.notes, advice]))
+    limits.check(len(frame) * len(features), limits.CELLS, file.name, "cells", "Use fewer rows or categories.")
 
     plain = [position for position, (_, level) in enumerate(features) if level is None]
     data = frame.amounts([features[position][0] for position in plain], request)
@@ -89,11 +90,17 @@ def _read_features(frame: Frame, roles: Roles, features: list[Feature], request:
             [level.lower() in MISSING_WORDS for level in levels], bool
         )
         if new := [levels[index] for index in np.flatnonzero((indices < 0) & ~missing)]:
-            grid.notes.append(f"{quoted(frame.names[column])} has values that the model never saw: {listed(new)}.")
+            file.notes.append(f"{quoted(frame.names[column])} has values that the model never saw: {listed(new)}.")
         rows = np.flatnonzero(np.append(indices, -1)[codes] >= 0)
         data[rows, own[indices[codes[rows]]]] = 1
         data[np.ix_(np.append(missing, True)[codes], own)] = np.nan
     return data, [frame.names[column] + ("" if level is None else f"={level}") for column, level in features]
+
+
+def are_lists(levels: Iterable[str]) -> bool:
+    """Whether a column's `levels` are lists such as "tea, jam", in which an item may stand first or later."""
+    lists = [[*map(str.strip, LIST_SIGN.split(level))] for level in levels]
+    return bool({items[0] for items in lists if items[0]} & {item for items in lists for item in items[1:]})
 
 
 def _names(frame: Frame, column: int, levels: list[str]) -> list[str]:
@@ -102,7 +109,7 @@ def _names(frame: Frame, column: int, levels: list[str]) -> list[str]:
     if all(re.fullmatch(r"[-\d.,]+", level) for level in set(levels) - set(doubtful)):
         levels = [level for level in levels if level not in doubtful]
     elif doubtful:
-        frame.grid.notes.append(
+        frame.file.notes.append(
             f"Read {listed(doubtful)} as a value of {quoted(frame.names[column])}. Only empty cells are missing there."
         )
     return sorted(levels, key=natural)
@@ -121,7 +128,7 @@ def _match(frame: Frame, known: tuple[str, ...]) -> list[Feature]:
         if frame.titles is None:
             advice = "Add a header, or name a file of their names with --data.row_names or --data.column_names."
         raise InputError(
-            f"{frame.grid.name} lacks columns that the model was trained on: {listed(list(dict.fromkeys(lacking)))}. "
+            f"{frame.file.name} lacks columns that the model was trained on: {listed(list(dict.fromkeys(lacking)))}. "
             f"It has {listed(frame.names)}. {advice}"
         )
     return features
