@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from qnbmf.datamodules.arrays import source_of, with_schema
+from qnbmf.datamodules.bad_cells import check_cells
 from qnbmf.datamodules.base import Source
 from qnbmf.datamodules.files import FileDataModule
 from qnbmf.datamodules.table.reading import MAX_WORDS, WORD_PATTERN, Form, Request, Table
@@ -146,6 +147,10 @@ class TableDataModule(FileDataModule):
         classes = () if table.labels is None else tuple(sorted(map(str, np.unique(table.labels)), key=natural))
         try:
             source = source_of({"samples": (table.data, table.labels)}, trained, table.observed, classes)
+            samples = dataclasses.replace(source.samples, ids=table.ids, groups=table.groups)
+            source = with_schema(dataclasses.replace(source, samples=samples), feature_names=tuple(table.features))
+            if table.form == "matrix":  # The cells of the others are checked where their rows are known.
+                check_cells(source, self.allows_negative(self.allow_negative), allow_nan=True)
         except InputError as error:
             raise InputError(f"{self.path}: {error}") from error
         missing = _count_missing(table)
@@ -154,9 +159,7 @@ class TableDataModule(FileDataModule):
             self.notes.append(f"{missing_note(int(missing.sum()))} They are in {columns}.")
         stated = {"encoding": self.encoding, "sheet": self.sheet, "layer": self.layer}
         self.reading = table.reading | {name: value for name, value in stated.items() if value is not None}
-        samples = dataclasses.replace(source.samples, ids=table.ids, groups=table.groups)
-        source = dataclasses.replace(source, samples=samples)
-        return with_schema(source, feature_names=tuple(table.features), has_missing=bool(missing.any()))
+        return with_schema(source, has_missing=bool(missing.any()))
 
     def _read_table(self, trained: Schema | None) -> Table:
         from qnbmf.datamodules.table import formats  # pandas and pyarrow are slow to import.

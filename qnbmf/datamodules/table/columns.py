@@ -32,29 +32,21 @@ class Frame:
         padded: Whether each column has numbers such as 007 in those rows, which are names rather than amounts.
     """
 
-    def __init__(
-        self, body: Grid, titles: list[str] | None, transposed: bool = False, stated: dict[int, str] | None = None
-    ) -> None:
-        self.body, self.file, self.titles, self.transposed, self.stated = (
-            body,
-            body.file,
-            titles,
-            transposed,
-            stated or {},
-        )
+    def __init__(self, body: Grid, titles: list[str] | None, transposed: bool = False) -> None:
+        self.body, self.file, self.titles, self.transposed = body, body.file, titles, transposed
         if not len(self):
             raise InputError(f"{self.file.name} has a header and no rows below it.")
         limits.check(len(body.columns), limits.FEATURES, self.file.name, "columns", "Leave some out.")
         self.names = distinct_names(titles or [""] * len(body.columns), self.file.notes)
-        self.reading: dict[str, Any] = {"header": titles is not None} if stated is None else {}
+        self.reading: dict[str, Any] = {"header": titles is not None}
+        self.stated: dict[int, str] = {}
         counts = np.zeros((NUMBER + 1, len(self.names)), int)
         rows, columns = np.divmod(np.flatnonzero(body.kinds != NUMBER), len(self.names))
         np.add.at(counts, (body.kinds[rows, columns], columns), 1)
         numbers, (_, missing, texts, truths, _) = len(self) - counts.sum(axis=0), counts
         self.numeric, self.has_text = numbers + truths >= np.maximum(1, texts), texts > 0
-        for column in np.flatnonzero(
-            self.numeric & (numbers == 0) & (texts + missing > 0)
-        ).tolist():  # Yes, no and a third.
+        are_answers = self.numeric & (numbers == 0) & (texts + missing > 0)  # Yes, no, and something else.
+        for column in np.flatnonzero(are_answers).tolist():
             self.numeric[column] = not texts[column] and "none" not in map(str.lower, self.levels(column, True)[0])
         self.filled = texts + truths + numbers + np.where(~self.numeric & (texts + truths > 0), missing, 0)
         top = body[: min(1000, max(10, 2**13 // len(self.names)))]

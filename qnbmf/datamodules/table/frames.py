@@ -59,7 +59,9 @@ def frame_of(data: pd.DataFrame, name: str, request: Request) -> Frame:
             stated.setdefault(column, role)
     cells = Cells(name, pa.concat_arrays(texts), np.arange(1 + len(data)), request, stored.ravel())
     starts = np.argsort(np.append(written, len(index) + amounts)) * (1 + len(data))
-    return Frame(Grid(cells, np.arange(1, 1 + len(data)), starts), titles, stated=stated)
+    frame = Frame(Grid(cells, np.arange(1, 1 + len(data)), starts), titles)
+    frame.stated, frame.reading = stated, {}
+    return frame
 
 
 def _has_own_index(data: pd.DataFrame) -> bool:

@@ -11,12 +11,10 @@ import numpy as np
 import pandas as pd
 from scipy import io, sparse
 
-from qnbmf.checks import first_bad_cell
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.columns import Frame
 from qnbmf.datamodules.table.frames import frame_of
 from qnbmf.datamodules.table.grid import distinct_names, ignored_among, indices_among
-from qnbmf.datamodules.table.numbers import number_text
 from qnbmf.datamodules.table.reading import Request, Table
 from qnbmf.datamodules.table.roles import named_roles
 from qnbmf.datamodules.table.text import read_bytes, read_text
@@ -163,38 +161,26 @@ def read_matrix(matrix: Matrix, request: Request) -> Table:
     if about is None and len(request.known_features) == len(titles):
         titles = list(request.known_features)
         notes.append(f"Matched the features of {name} by their order, since they have no names.")
-    data, features = _choose_features(data, distinct_names(titles, notes), name, request, notes)
+    names = distinct_names(titles, notes)
+    chosen = _choose_features(names, name, request, notes)
+    data = data if np.array_equal(chosen, np.arange(len(names))) else data[:, chosen]
+    features = request.known_features or [names[index] for index in chosen]
 
     table = Table(data, features, {"layout": "transposed" if is_turned else "wide"}, notes=notes, form="matrix")
     _describe(table, pd.DataFrame(index=range(data.shape[0])) if samples is None else samples, name, request)
-    values = data.data if sparse.issparse(data) else data
-    if fault := first_bad_cell(values, nonnegative=not request.allow_negative, missing=True):
-        cell, complaint = fault
-        row, column = (
-            (axis[cell] for axis in data.tocoo().coords) if sparse.issparse(data) else divmod(cell, len(features))
-        )
-        sample = row + 1 if table.ids is None else quoted(table.ids[row])
-        value = number_text(float(data[row, column]))
-        raise InputError(f"{name}, sample {sample}, feature {quoted(features[column])}: {value} {complaint}")
     return table
 
 
-def _choose_features(
-    data: Any, names: list[str], name: str, request: Request, notes: list[str]
-) -> tuple[Any, list[str]]:
+def _choose_features(names: list[str], name: str, request: Request, notes: list[str]) -> Any:
     """Return the columns that a trained model needs, in its order, or else those that are not ignored."""
-    if request.known_features:
-        chosen = indices_among(request.known_features, names)
-        if lacking := [feature for feature, index in zip(request.known_features, chosen, strict=True) if index < 0]:
-            raise InputError(
-                f"{name} lacks features that the model was trained on: {listed(lacking)}. It has {listed(names)}."
-            )
-        if left := [names[index] for index in np.setdiff1d(np.arange(len(names)), chosen)]:
-            notes.append(f"Left out {counted(len(left), 'feature')} that the model was not trained on: {listed(left)}.")
-    else:
-        chosen = np.setdiff1d(np.arange(len(names)), ignored_among(request.ignore, names, name, notes))
-    data = data if np.array_equal(chosen, np.arange(len(names))) else data[:, chosen]
-    return data, list(request.known_features) or [names[index] for index in chosen]
+    if not request.known_features:
+        return np.setdiff1d(np.arange(len(names)), ignored_among(request.ignore, names, name, notes))
+    chosen = indices_among(request.known_features, names)
+    if lacking := [feature for feature, index in zip(request.known_features, chosen, strict=True) if index < 0]:
+        raise InputError(f"{name} lacks features of the model: {listed(lacking)}. It has {listed(names)}.")
+    if left := [names[index] for index in np.setdiff1d(np.arange(len(names)), chosen)]:
+        notes.append(f"Left out {counted(len(left), 'feature')} that the model was not trained on: {listed(left)}.")
+    return chosen
 
 
 def _describe(table: Table, samples: pd.DataFrame, name: str, request: Request) -> None:

@@ -35,7 +35,7 @@ OPAQUE = "since they hold neither numbers nor text"
 _DATES = "since they hold dates"
 _GAPPED_LABEL = "since they look like labels, and some are empty (--category makes them features)"
 _NUMBERED_DATES = "since they hold dates as numbers (--numeric makes them amounts)"
-PROSE = "since they hold prose (--text counts the words of one)"
+_PROSE = "since they hold prose (--text counts the words of one)"
 _SERIAL_DAYS = (25_569, 54_789)  # 1970 to 2050, as spreadsheets store dates.
 
 
@@ -57,25 +57,25 @@ class Roles:
 
 
 def named_column(frame: Frame, name: str | None, option: str, request: Request) -> int | None:
-    """Return the column that an option names. New samples need not have the ID column of the training data."""
-    if name is None or (request.trained and option == "--id" and frame.find(name) is None and not name.isdecimal()):
+    """Return the column that an option names. New samples need not have IDs, nor labels that are not read."""
+    is_optional = request.trained and (option == "--id" or (option == "--label" and not request.labelled))
+    if name is None or (is_optional and frame.find(name) is None and not name.isdecimal()):
         return None
     return frame.require(name, option)
 
 
 def named_roles(frame: Frame, request: Request) -> Roles:
-    """Return the roles that options give. Labels that are not to be read need not be there."""
-    is_absent = not request.labelled and frame.find(request.label_column or "") is None and request.trained
+    """Return the roles that options give."""
     return Roles(
         named_column(frame, request.id_column, "--id", request),
-        named_column(frame, None if is_absent else request.label_column, "--label", request),
+        named_column(frame, request.label_column, "--label", request),
         named_column(frame, request.group, "--group", request),
     )
 
 
 def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None) -> Roles:
     """Give each column a role, and note the ones not asked for. `needed` are the features of a trained model."""
-    roles, counter = named_roles(frame, request), _counter(frame)
+    roles = named_roles(frame, request)
     roles.text = named_column(frame, request.text_column, "--text", request)
     ignored = {frame.require(name, "--ignore") for name in request.ignore}
     asked = {frame.require(name, "--numeric"): False for name in request.numeric}
@@ -89,9 +89,9 @@ def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None)
         if column in chosen:
             roles.features[column] = chosen[column]
         elif column not in {roles.id, roles.label, roles.group, roles.text}:
-            guesses[column] = (
-                "as asked" if column in ignored else "id" if column == counter else guess_role(frame, column)
-            )
+            guesses[column] = "as asked" if column in ignored else guess_role(frame, column)
+    if len(counters := _counters(frame)) == 1 and guesses.get(counters[0]) == "amount":
+        guesses[counters[0]] = "id"
 
     def having(*kinds: str) -> list[int]:
         return [column for column, guess in guesses.items() if guess in kinds]
@@ -106,9 +106,9 @@ def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None)
         roles.id = take(best, "the samples' IDs. --id names another column.")
     if roles.label is None and request.labelled and having("label"):
         roles.label = take(having("label")[0], "the label, and not as a feature.")
-    is_all_text = len(having(PROSE)) == 1 and len(having("category")) <= 1 and not (having("amount") or chosen)
+    is_all_text = len(having(_PROSE)) == 1 and len(having("category")) <= 1 and not (having("amount") or chosen)
     if roles.text is None and is_all_text:
-        roles.text = take(having(PROSE)[0], "text whose words are the features, since no column holds amounts.")
+        roles.text = take(having(_PROSE)[0], "text whose words are the features, since no column holds amounts.")
     dropped = defaultdict[str, list[str]](list)
     for column, guess in guesses.items():
         if needed is not None:
@@ -146,15 +146,16 @@ def _note_features(frame: Frame, guessed: dict[int, bool]) -> None:
             frame.file.notes.append(f"Read {listed([frame.names[column] for column in columns])} as {reading}")
 
 
-def _counter(frame: Frame) -> int | None:
-    """Return the one column that numbers the rows from 0 or 1, in any order and perhaps with empty cells."""
-    steps, found = np.diff(np.sort(frame.top, axis=0), axis=0), []
-    is_likely = ~((steps < 1) | (frame.top[1:] > len(frame))).any(axis=0) & (frame.filled >= max(10, 0.8 * len(frame)))
-    for column in np.flatnonzero(is_likely & frame.numeric).tolist():
+def _counters(frame: Frame) -> list[int]:
+    """Return the columns that number the rows from 0 or 1, in any order and perhaps with empty cells."""
+
+    def counts_rows(column: int) -> bool:
         values = np.unique(frame.values(column))
-        if len(values) == frame.filled[column] and np.isin(values, np.arange(len(frame)) + (values[0] > 0)).all():
-            found.append(column)
-    return found[0] if len(found) == 1 else None
+        numbers = np.arange(len(frame)) + (values.min(initial=1) > 0)
+        return len(values) == frame.filled[column] >= max(10, 0.8 * len(frame)) and np.isin(values, numbers).all()
+
+    ruled_out = ((np.diff(np.sort(frame.top, axis=0), axis=0) < 1) | (frame.top[1:] > len(frame))).any(axis=0)
+    return [*filter(counts_rows, np.flatnonzero(frame.numeric & ~ruled_out).tolist())]
 
 
 def _fitness_as_id(frame: Frame, column: int) -> tuple[bool, bool, int]:
@@ -193,15 +194,12 @@ def _role_of_numbers(frame: Frame, column: int, name: str) -> str:
     if not (_TELLING_NAME.fullmatch(name) or KEY_NAME.fullmatch(name)) or not len(values := frame.values(column)):
         return "amount"
     levels, counts = np.unique(values, return_counts=True)
-    step = levels[levels > 0].min(initial=np.inf)
-    steps = np.diff(levels, prepend=0)
-    are_codes = _are_whole(levels) or (len(levels) > 1 and np.allclose(steps[1:], step))  # As 1, 2, 3 in any unit.
-    if len(levels) == len(values):
-        is_series = are_codes or (len(values) >= 10 and np.isclose(np.median(steps), steps[1:].min()))
-        is_id = ID_NAME.fullmatch(name) or (len(values) >= 10 and re.fullmatch(_THINGS, name))
-        if (is_id and is_series) or (
-            column == 0 and (ID_NAME.fullmatch(name) or (are_codes and KEY_NAME.fullmatch(name)))
-        ):
+    step, steps = levels[levels > 0].min(initial=np.inf), np.diff(levels)
+    are_codes = _are_whole(levels) or (len(steps) > 0 and np.allclose(steps, step, atol=0))  # As 1, 2, 3 in any unit.
+    if len(levels) == len(values):  # Keys are whole or evenly spaced, and in the first column their name says more.
+        is_series = len(values) >= 10 and (are_codes or np.isclose(np.median(steps), steps.min(), atol=0))
+        is_first_key = column == 0 and (ID_NAME.fullmatch(name) or (are_codes and KEY_NAME.fullmatch(name)))
+        if is_first_key or (is_series and (ID_NAME.fullmatch(name) or re.fullmatch(_THINGS, name))):
             return "id"
     # Counts start at zero and thin out, while codes are few and each is well used.
     thin = 10 * counts[-1] < counts.max() or (counts[0] > counts[-1] == 1 and levels[-1] > 2 * len(levels) * step)
@@ -252,7 +250,7 @@ def _role_of_texts(frame: Frame, column: int, name: str) -> str:
         return "since they are mostly empty, or hold free text"
     if few:
         return "category" if count > 1 else "since they hold only one value"
-    return PROSE if is_prose(texts) else "since they have too many values (see --category), as in free text"
+    return _PROSE if is_prose(texts) else "since they have too many values (see --category), as in free text"
 
 
 def is_prose(texts: list[str]) -> bool:

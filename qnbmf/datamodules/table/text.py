@@ -21,13 +21,7 @@ from qnbmf.datamodules.wording import counted
 from qnbmf.errors import InputError
 
 _ENCODINGS = ["utf_8", "utf_16", "utf_32", "cp1252"]
-_SEPARATORS = [
-    "\t",
-    ";",
-    "|",
-    "::",
-    ",",
-]  # Of two that fit alike the earlier wins, since a comma may be a decimal mark.
+_SEPARATORS = ["\t", ";", "|", "::", ","]  # Of two that fit alike the earlier wins: a comma may be a decimal mark.
 _UNUSED = "\x1f"  # A separator that no table holds.
 _SMALL = 2**20  # So many cells cost little, padded or not.
 _NUMBER = re.compile(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?\s*")
@@ -73,7 +67,8 @@ def read_text(name: str, request: Request) -> Grid:
         padded = "".join(f"{row.text}{delimiter * (size - row.actual_columns)}\n" for row in rows).encode()
         parts.append((np.array([row.number for row in rows]), _parse(padded, name, delimiter, size, spans_lines)[0]))
     del table
-    are_baskets = request.layout == "baskets" or (request.layout is None and len(uneven) > 0.3 * len(lengths))
+    is_ragged = len(uneven) > 0.3 * len(lengths) and 2 * lengths[:5].max() < lengths.max()  # And without a header.
+    are_baskets = request.layout == "baskets" or (request.layout is None and is_ragged)
     texts, lines = _joined(parts, int(lengths.max()), are_baskets, name)
     texts = compute.ascii_trim_whitespace(texts) if is_spaced else texts
     cells = Cells(name, texts, lines, request, separator=separator)

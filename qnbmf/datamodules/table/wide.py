@@ -5,7 +5,6 @@ from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.columns import Frame
@@ -38,13 +37,9 @@ def read_wide(frame: Frame, request: Request) -> Table:
         if level is not None:
             table.category_features.setdefault(frame.names[column], []).append(position)
     describe_samples(table, frame, roles, range(len(frame.names)), request)
-    if frame.titles is None and request.layout is None:
-        if len(frame.names) in {3, 4}:
-            table.notes.append(
-                f"If each row of {frame.file.name} is a sample, a feature and a value, pass --layout long."
-            )
-        if not frame.numeric.any():
-            table.notes.append(f"If each row of {frame.file.name} lists items, pass --layout baskets.")
+    if frame.titles is None and request.layout is None and (len(frame.names) in {3, 4} or not frame.numeric.any()):
+        other = "--layout long for a sample, a feature and a value, or --layout baskets for a list of items"
+        table.notes.append(f"Read each row of {frame.file.name} as a sample. Pass {other}.")
     return table
 
 
@@ -69,9 +64,8 @@ def _read_features(frame: Frame, roles: Roles, features: list[Feature], request:
     file = frame.file
     spread = {column: frame.levels(column, noted=True) for column, is_category in roles.features.items() if is_category}
     for column in () if features else roles.features:
-        features += [
-            (column, level) for level in (_names(frame, column, spread[column][0]) if column in spread else [None])
-        ]
+        values = _names(frame, column, spread[column][0]) if column in spread else [None]
+        features += [(column, level) for level in values]
     only_lists = len(spread) == len(roles.features) == 1 and any(are_lists(levels) for levels, _ in spread.values())
     if not features or (only_lists and not (request.categories or request.trained)):
         advice = "Check --separator and --category. For lists of items, pass --layout baskets."
@@ -86,9 +80,7 @@ def _read_features(frame: Frame, roles: Roles, features: list[Feature], request:
     for column, (levels, codes) in spread.items():
         own = np.array([position for position, feature in enumerate(features) if feature[0] == column], int)
         indices = indices_among(levels, [features[position][1] or "" for position in own])
-        missing: NDArray[np.bool_] = (indices < 0) & np.array(
-            [level.lower() in MISSING_WORDS for level in levels], bool
-        )
+        missing = (indices < 0) & np.isin([level.lower() for level in levels], [*MISSING_WORDS])
         if new := [levels[index] for index in np.flatnonzero((indices < 0) & ~missing)]:
             file.notes.append(f"{quoted(frame.names[column])} has values that the model never saw: {listed(new)}.")
         rows = np.flatnonzero(np.append(indices, -1)[codes] >= 0)
