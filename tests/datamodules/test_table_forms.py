@@ -81,6 +81,7 @@ def test_the_keys_of_parquet_folders_stay_text(repeats_key):
         part.to_parquet(f"parts/site={site}/0.parquet")
     table = read(None, name="parts", label_column="site")
     assert (table.schema.class_names, table.samples.labels.tolist()) == (("01", "1"), [0, 0, 1, 1])
+    assert read(None, name="parts").features == ("a", "site=01", "site=1")
 
 
 @pytest.mark.parametrize("name", ["m.mtx", "corpus.mm"])
@@ -139,6 +140,7 @@ def test_a_basket_in_one_cell(sign):
     table = read(text_of(rows), layout="baskets")
     assert_baskets(table)
     assert table.ids[0] == "100"
+    assert_baskets(read(text_of([row[2:] for row in rows[1:]]), layout="baskets", separator=","))
     assert read("Items\ntea\n", table, **table.reading).cells.tolist() == [[0, 0, 0, 1]]
     with pytest.raises(InputError, match="--layout baskets"):
         read(text_of(rows))

@@ -192,7 +192,8 @@ def test_files_of_names_name_the_rows_and_columns_of_the_file(name):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        ("a,b\n1,2\n", "no Matrix Market file"),
+        ("a b\n1 2\n", "no Matrix Market file"),
+        ("%%MatrixMarket matrix coordinate real general\n% a, b\n2 2 1\n1 1 2,5\n", "commas among"),
         ("%%MatrixMarket matrix coordinate real general\n2 2 1\n3 1 1\n", "damaged"),
         ("%%MatrixMarket matrix coordinate real general\n2 2000000 1\n1 1 1\n", "the limit is 1,000,000"),
         ("%%MatrixMarket matrix coordinate complex general\n2 2 1\n1 1 1 1\n", "real numbers"),

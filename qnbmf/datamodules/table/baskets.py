@@ -15,7 +15,7 @@ from qnbmf.datamodules.table.long import number_features
 from qnbmf.datamodules.table.numbers import MISSING, TEXT, TRUTH
 from qnbmf.datamodules.table.reading import Request, Table
 from qnbmf.datamodules.table.roles import guess_role, named_column, named_roles
-from qnbmf.datamodules.table.wide import LIST_SIGN, are_lists, describe_samples
+from qnbmf.datamodules.table.wide import LIST_SIGN, describe_samples
 from qnbmf.datamodules.wording import counted, listed
 from qnbmf.errors import InputError
 
@@ -137,7 +137,7 @@ def holds_lists(grid: Grid) -> bool:
     """Whether the lines have equally many cells, and those of just one column are lists such as "tea, jam"."""
     head = _head(grid)[1:]
     is_even = len(head) > 1 and head.kinds.all(axis=1).mean() > 0.8 and np.diff(grid.file.lines[head.rows]).all()
-    return bool(is_even and sum(map(are_lists, head.text().T)) == 1)
+    return bool(is_even and (head.match(f".*{LIST_SIGN.pattern}.*").mean(axis=0) > 0.1).sum() == 1)
 
 
 def read_lists(frame: Frame, request: Request) -> Table:

@@ -135,6 +135,8 @@ def _has_header(table: Grid, request: Request) -> bool:
         return request.header
     head, name, notes = table[: min(1000, max(20, 2**16 // len(table.columns)))], table.file.name, table.file.notes
     first, body = head.kinds[0], head.kinds[1:]
+    if request.layout == "baskets" and head[0].match(".*[,;|].*").any():  # A list of items.
+        return False
     if (numeric := (body >= TRUTH).sum(axis=0) >= np.maximum(1, (body == TEXT).sum(axis=0))).any():
         is_text = 2 * (first[numeric] == TEXT).sum() >= max(1, (first[numeric] > MISSING).sum())
         if is_text or _is_numbered_header(head, numeric, request):

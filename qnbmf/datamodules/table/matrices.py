@@ -86,6 +86,8 @@ def _open_h5ad(path: Path, name: str, layer: str | None) -> Matrix:
 def _open_market(name: str) -> Matrix:
     # Files that call their values integers may hold 2.5 or 1e+05, which scipy would cut short.
     content = re.sub(rb"(?i)\A(.*) integer ", rb"\1 real ", read_bytes(name, 20 * limits.CELLS), count=1)
+    if content.find(b",", content.find(b"\n", content.rfind(b"%"))) > 0:
+        raise InputError(f"{name} has commas among its values. A Matrix Market file has decimal points.")
     try:
         rows, columns, entries, *_ = io.mminfo(BytesIO(content))
         limits.check(max(rows, columns, entries), limits.CELLS, name, "values", _FEWER)

@@ -51,10 +51,11 @@ def read_numbers(texts: pa.Array, mark: str | None) -> tuple[NDArray[np.float64]
     # Most cells are bare numbers, which pyarrow converts. It fails on anything else, so it gets only likely ones.
     for start in range(0, len(texts), _PIECE):
         piece, bounds = slice(start, start + _PIECE), offsets[start : start + _PIECE + 1]
-        first, last = data.take(bounds[:-1], mode="clip"), data.take(bounds[1:] - 1, mode="clip")
-        filled = bounds[1:] > bounds[:-1]
-        likely = filled & (first >= ord("+")) & (first <= ord("9")) & (last >= ord("0")) & (last <= ord("9"))
-        kinds[piece] = filled * np.int8(TEXT)
+        likely, own = bounds[1:] > bounds[:-1], data[bounds[0] : bounds[-1]]
+        kinds[piece] = likely * np.int8(TEXT)
+        if own.min(initial=255) < ord(".") or own.max(initial=0) > ord("9"):  # More than digits and points.
+            first, last = data.take(bounds[:-1], mode="clip"), data.take(bounds[1:] - 1, mode="clip")
+            likely &= (first >= ord("+")) & (first <= ord("9")) & (last >= ord("0")) & (last <= ord("9"))
         parts = map(pa.py_buffer, (bounds, data, np.packbits(likely, bitorder="little")))
         try:
             converted = pa.StringArray.from_buffers(len(likely), *parts).cast(pa.float64())
@@ -111,7 +112,8 @@ def decimal_mark(texts: pa.Array, rows: int, separator: str | None, usual: Seque
     """
     offsets, data = _buffers(texts)
     for step in sorted({1 + len(data) // 2**13, 1}, reverse=True):  # A sample of the bytes mostly tells.
-        places = step * np.flatnonzero(np.isin(data[: offsets[-1] : step], list(b".,"), kind="sort"))
+        sample = data[: offsets[-1] : step]
+        places = step * np.flatnonzero((sample == ord(".")) | (sample == ord(",")))
         cells = offsets.searchsorted(places[:: 1 + len(places) // 2**16].astype(np.int32), "right") - 1
         point, comma = _under_each_mark(texts.take(cells)).values()
         votes, twofold = np.isnan(comma).astype(int) - np.isnan(point), ~np.isnan(point) & ~np.isnan(comma)

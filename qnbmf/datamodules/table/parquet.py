@@ -41,7 +41,7 @@ def read_parquet(path: Path, name: str) -> pd.DataFrame:
             # As floats, long whole numbers beside a missing cell would lose digits.
             parts.append(parquet.ParquetFile(file).read().to_pandas(integer_object_nulls=True, self_destruct=True))
             for key, sign, value in (unquote(folder).partition("=") for folder in file.relative_to(path).parts[:-1]):
-                if sign and key not in parts[-1]:
+                if sign:
                     parts[-1][key] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
                     keys.add(key)
     except (pa.ArrowException, OSError) as error:

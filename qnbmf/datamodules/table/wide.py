@@ -66,7 +66,7 @@ def _read_features(frame: Frame, roles: Roles, features: list[Feature], request:
     for column in () if features else roles.features:
         values = _names(frame, column, spread[column][0]) if column in spread else [None]
         features += [(column, level) for level in values]
-    only_lists = len(spread) == len(roles.features) == 1 and any(are_lists(levels) for levels, _ in spread.values())
+    only_lists = len(spread) == len(roles.features) == 1 and any(_are_lists(levels) for levels, _ in spread.values())
     if not features or (only_lists and not (request.categories or request.trained)):
         advice = "Check --separator and --category. For lists of items, pass --layout baskets."
         raise InputError(" ".join([f"{file.name} has no column of numbers.", *file.notes, advice]))
@@ -89,7 +89,7 @@ def _read_features(frame: Frame, roles: Roles, features: list[Feature], request:
     return data, [frame.names[column] + ("" if level is None else f"={level}") for column, level in features]
 
 
-def are_lists(levels: Iterable[str]) -> bool:
+def _are_lists(levels: Iterable[str]) -> bool:
     """Whether a column's `levels` are lists such as "tea, jam", in which an item may stand first or later."""
     lists = [[*map(str.strip, LIST_SIGN.split(level))] for level in levels]
     return bool({items[0] for items in lists if items[0]} & {item for items in lists for item in items[1:]})
