@@ -58,7 +58,11 @@ class Estimator(BaseEstimator):
         if not _is_table(X):
             return None
         table = TableDataModule.from_frame(X, allow_negative=True)
-        source = table.read(None)
+        try:
+            source = table.read(None)
+        except InputError as error:
+            advice = " An estimator has no such options: drop, convert or pivot the columns with pandas instead."
+            raise InputError(f"{error}{advice if '--' in str(error) else ''}") from error
         if table.form == "long":
             sample, feature, value = (table.reading.get(f"{role}_column") for role in ("id", "feature", "value"))
             values = f"values={value!r}" if value else "aggfunc='size', fill_value=0"

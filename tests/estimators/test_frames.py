@@ -34,3 +34,9 @@ def test_a_long_table_is_refused_with_the_call_that_makes_it_wide():
         factorizer().fit(ratings)
     wide = ratings.pivot_table(index="userId", columns="movieId", values="rating")
     assert factorizer().fit_transform(wide).shape == (24, 2)
+
+
+def test_a_log_of_transactions_is_refused_with_advice_for_pandas():
+    log = ANSWERS.set_axis(["customer", "product", "quantity", "price"], axis=1)
+    with pytest.raises(InputError, match=r"log of transactions.*pivot the columns with pandas"):
+        factorizer().fit(log)

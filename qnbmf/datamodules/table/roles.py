@@ -152,7 +152,8 @@ def _counters(frame: Frame) -> list[int]:
     def counts_rows(column: int) -> bool:
         values = np.unique(frame.values(column))
         numbers = np.arange(len(frame)) + (values.min(initial=1) > 0)
-        return len(values) == frame.filled[column] >= max(10, 0.8 * len(frame)) and np.isin(values, numbers).all()
+        is_complete = len(values) == frame.filled[column] >= max(10, 0.8 * len(frame))
+        return bool(is_complete and np.isin(values, numbers).all())
 
     ruled_out = ((np.diff(np.sort(frame.top, axis=0), axis=0) < 1) | (frame.top[1:] > len(frame))).any(axis=0)
     return [*filter(counts_rows, np.flatnonzero(frame.numeric & ~ruled_out).tolist())]
