@@ -70,6 +70,7 @@ def read_text(name: str, request: Request) -> Grid:
     is_ragged = len(uneven) > 0.3 * len(lengths) and 2 * lengths[:5].max() < lengths.max()  # And without a header.
     are_baskets = request.layout == "baskets" or (request.layout is None and is_ragged)
     texts, lines = _joined(parts, int(lengths.max()), are_baskets, name)
+    pa.default_memory_pool().release_unused()
     texts = compute.ascii_trim_whitespace(texts) if is_spaced else texts
     cells = Cells(name, texts, lines, request, separator=separator)
     cells.lengths, cells.notes = lengths[lines - 1], notes
