@@ -60,11 +60,8 @@ class Residuals(nn.Module):
 
 
 BOTTLENECKS = {"BinaryCoder": Parts, "FSQ": Scalars, "ResidualVQ": Residuals}
-# Of each method's own loss: the best of 0.001, 0.01 and 0.1 under `--weight W --bits 16 --seeds 10`.
-WEIGHTS = {
-    "digits": {"BinaryCoder": 0.1, "FSQ": 0.0, "ResidualVQ": 0.001},
-    "flowers": {"BinaryCoder": 0.01, "FSQ": 0.0, "ResidualVQ": 0.01},
-}
+# Of each method's own loss: for both kinds of images the best of 0.001, 0.01 and 0.1 under `--bits 16 --seeds 10`.
+WEIGHTS = {"BinaryCoder": 0.1, "FSQ": 0.0, "ResidualVQ": 0.001}
 
 
 def activated(convolution):
@@ -151,7 +148,7 @@ def main():
     for kind in options.images:
         images, validation, test = IMAGES[kind](options.data)
         for bits, name in itertools.product(options.bits, options.methods):
-            weight, held_out = (WEIGHTS[kind][name], test) if options.weight is None else (options.weight, validation)
+            weight, held_out = (WEIGHTS[name], test) if options.weight is None else (options.weight, validation)
             make = functools.partial(BOTTLENECKS[name], bits)
             runs = [run(make, weight, images, held_out, options.steps, seed, options.device) for seed in options.seeds]
             errors, seconds = 1000 * np.array(runs).T
