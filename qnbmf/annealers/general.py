@@ -1,4 +1,4 @@
-"""The lowest states of general QUBOs, by the exact search and, where that proves nothing, by tempering."""
+"""The lowest states of general QUBOs, by the exact search and, where that proves nothing, by local searches."""
 
 from functools import cached_property
 from typing import Any
@@ -10,7 +10,7 @@ from scipy.sparse.csgraph import connected_components
 from qnbmf.annealers import stages
 from qnbmf.annealers.kernels import flips, tempering, trees
 from qnbmf.annealers.kernels.convex import Convex
-from qnbmf.annealers.local import EXACT_WIDTH, AutoAnnealer
+from qnbmf.annealers.local import AutoAnnealer
 from qnbmf.qubo import MAX_RANK, Codes, Floats, QuboBatch
 
 NODES = 2**20  # Enough to list all states of 16 variables. A larger budget adds a depth-first search.
@@ -18,7 +18,8 @@ NODES = 2**20  # Enough to list all states of 16 variables. A larger budget adds
 _SMALL = 128  # Up to so many variables, the exact search is worth trying however sparse the couplings are.
 _DENSE = 0.2  # The fraction of coupled pairs from which it is worth trying on more, and annealing outruns tempering.
 _SWEEPS = 1000
-_ANNEALS = 64
+_ANNEALS = 24
+_PATIENCE = 600  # Of each tabu search.
 
 
 class Couplings:
@@ -56,10 +57,13 @@ class Couplings:
         states, proven = np.zeros((1, self.size), np.uint8), False
         has_tree = nodes > 0 and (self.size <= _SMALL or self._is_dense)
         if has_tree:
-            budget = min(nodes, AutoAnnealer.nodes), EXACT_WIDTH, nodes if nodes > NODES else 0
+            budget = min(nodes, AutoAnnealer.nodes), AutoAnnealer.width, nodes if nodes > NODES else 0
             states, (proven,) = stages.exact_search(self._convex, linear[None] / -2, states, *budget)
         if not proven:
-            states = self._improved(linear, np.vstack([states, self._sampled(linear, sweeps, seed)]), count)
+            rng = np.random.default_rng(seed)
+            minima = tempering.temper(linear, self._matrix, np.ones(tempering.REPLICAS), 0, rng)
+            found = [states, self._sampled(linear, minima, sweeps, rng), self._after_tabu(linear, minima)]
+            states = self._improved(linear, np.vstack(found), count)
         if count == 1:
             return states, bool(proven)
         if has_tree and self.size <= stages.WHOLE_RANK:
@@ -111,10 +115,15 @@ class Couplings:
             return self._improved(linear, states, count), False
         return self._best(linear, np.vstack([states, found]), count)[0], True
 
-    def _sampled(self, linear: Floats, sweeps: int | None, seed: int | None) -> Codes:
-        """Return low states, found at temperatures that suit the cost of leaving this QUBO's local minima."""
-        rng = np.random.default_rng(seed)
-        minima = tempering.temper(linear, self._matrix, np.ones(tempering.REPLICAS), 0, rng)
+    def _after_tabu(self, linear: Floats, starts: Codes) -> Codes:
+        """Return what a tabu search reaches from each start. Unlike heat, it crosses a penalty of any height."""
+        if self.size > MAX_RANK:
+            return starts
+        batch = QuboBatch(self._gram, np.tile(linear / -2, (len(starts), 1)), start=starts)
+        return flips.descended(batch, _PATIENCE)
+
+    def _sampled(self, linear: Floats, minima: Codes, sweeps: int | None, rng: np.random.Generator) -> Codes:
+        """Return low states, found at temperatures that suit the cost of leaving some of this QUBO's local `minima`."""
         undecided = np.ptp(minima, axis=0) > 0  # Variables that a strong field pins would set the wrong scale.
         costs = self._flip_costs(linear, minima)[:, undecided if undecided.any() else slice(None)]
         costs = costs[costs > 1e-9 * np.abs(costs).max()]

@@ -16,8 +16,6 @@ from qnbmf.annealers.timing import untimed
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.qubo import Floats, QuboBatch, Solution, derive_seed
 
-EXACT_WIDTH = 1024  # Of the beam that finds the code which a long exact search has to beat.
-
 
 def _compiled(module: str) -> Any:
     """Import a module that needs numba, which takes half a second."""
@@ -36,8 +34,8 @@ class AutoAnnealer(Annealer):
     Args:
         nodes: The budget of each exact search of a row. It counts nodes and not seconds, so that results repeat. More
             than the default asks for the exact search at ranks up to 160.
-        width: The most nodes that a beam keeps at a level. 2048 finds more optima where parts overlap much. 0 stops
-            after the first, narrow beam.
+        width: The most nodes that a beam keeps at a level; in the exact search, four times as many. 3000 finds nearly
+            every optimum where parts overlap much. 0 stops after the first, narrow beam.
         reads: The anneals for a row that is not proven, of 100 sweeps each. By default there are 4 where the beam is
             weak: if `width` is 0, or G is indefinite. Other rows gain nothing from them.
         seed: For the anneals.
@@ -91,7 +89,7 @@ class ExactSolver(Annealer):
 
     def solve(self, batch: QuboBatch) -> Solution:
         convex = _compiled("kernels.convex").Convex.of(batch.gram)
-        effort = min(self.nodes, AutoAnnealer.nodes), EXACT_WIDTH, self.nodes
+        effort = min(self.nodes, AutoAnnealer.nodes), AutoAnnealer.width, self.nodes
         answer = _compiled("stages").exact_search(convex, batch.correlation, batch.first_codes(), *effort)
         return Solution.of(batch, *answer)
 

@@ -20,7 +20,7 @@ _MOST_CELLS = 2**22  # Of num_reads × variables.
 class QuboSampler(dimod.Sampler):
     """Finds the lowest states of a binary or spin model, and says whether it has proven them.
 
-    It runs the exact search of `AutoAnnealer`. Where that does not end, parallel tempering or annealing follows. The
+    It runs an exact search. Where that does not end, tabu searches follow, and parallel tempering or annealing. The
     work on the couplings is kept from one call to the next, so use one sampler for models that differ only in their
     linear biases.
     """

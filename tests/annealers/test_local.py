@@ -95,7 +95,7 @@ def test_no_effort_is_refused(settings):
 
 @pytest.mark.parametrize(
     ("name", "width", "fraction"),
-    [("mnist_k40", 256, 0.998), ("faces_k35", 256, 0.998), ("mnist_k100", 256, 0.998), ("faces_k72", 4096, 0.99)],
+    [("mnist_k40", 256, 0.998), ("faces_k35", 256, 0.998), ("mnist_k100", 256, 0.998), ("faces_k72", 3000, 0.99)],
 )
 def test_real_h_steps_reach_the_known_optimum(real_data, name, width, fraction):
     arrays = np.load(real_data / "qubo" / f"{name}.npz")
@@ -148,6 +148,13 @@ def test_beams_reach_the_optima_that_the_exact_search_proves(rank, features):
     exact = ExactSolver()(batch)
     assert exact.proven.all()
     np.testing.assert_allclose(AutoAnnealer()(batch).energies, exact.energies)
+
+
+def test_parts_of_very_unequal_sizes_do_not_crowd_the_beam():
+    rng = np.random.default_rng(0)
+    basis = rng.random((60, 90)) * (rng.random((60, 90)) < 0.3) * 10 ** rng.uniform(-1.5, 0, (60, 1))
+    batch = batch_of(basis, rng.random((30, 60)) @ basis + 0.05 * rng.normal(size=(30, 90)))
+    assert AutoAnnealer()(batch).energies.mean() < 1.003 * ExactSolver(nodes=10**6)(batch).energies.mean()
 
 
 def test_more_nodes_than_the_default_ask_for_proofs():

@@ -1,4 +1,5 @@
 import csv
+import itertools
 import subprocess
 import sys
 import unittest
@@ -94,6 +95,23 @@ def test_large_models_are_solved_as_well_as_by_annealing_and_the_seed_repeats(si
     found = QuboSampler().sample(bqm, seed=5)
     assert found.first.energy <= SimulatedAnnealingSampler().sample(bqm, num_reads=5, seed=0).first.energy + 1e-9
     assert found == QuboSampler().sample(bqm, seed=5)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_tour_under_a_high_penalty_is_the_shortest_of_all_permutations(seed):
+    places, same, every = np.random.default_rng(seed).random((9, 2)), np.eye(9), np.ones((9, 9))
+    distances = np.linalg.norm(places[:, None] - places, axis=2)
+    one_each = np.kron(same, every) + np.kron(every, same) - 4 * np.eye(81)
+    bqm = dimod.BQM(np.kron(distances, np.roll(same, 1, axis=1)) + 1000 * one_each, "BINARY")
+    tours = np.array([(0, *rest, 0) for rest in itertools.permutations(range(1, 9))])
+    shortest = distances[tours[:, :-1], tours[:, 1:]].sum(axis=1).min()
+    assert QuboSampler().sample(bqm).first.energy + 18 * 1000 == pytest.approx(shortest)
+
+
+def test_numbers_are_split_as_evenly_as_their_sum_allows():
+    numbers = np.random.default_rng(0).integers(1, 10**5, 150)
+    spins = QuboSampler().sample(dimod.BQM(np.outer(numbers, numbers), "SPIN")).record.sample[0]
+    assert abs(spins @ numbers) == numbers.sum() % 2
 
 
 def test_the_work_on_the_couplings_is_reused_until_they_change():

@@ -10,7 +10,8 @@ from torch import Tensor
 from qnbmf.annealers.kernels.exact import SPARE_ROWS
 from qnbmf.qubo import Codes, Flags, Floats
 
-_SHIFT = 0.02  # Of each diagonal entry. Less gives a tighter bound at the root, more gives tighter ones below it.
+_SHIFT = 0.02  # Of the median diagonal entry. Less gives a tighter bound at the root, more gives tighter ones below it.
+_LEAST_SHIFT, _MOST_SHIFT = 2e-4, 0.25  # Of a variable's own entry.
 _SWEEPS, _MOST_SWEEPS = 14, 40
 _NEWTON_STEPS = 8
 _BARRIER = 0.05  # The last weight of the log-determinant, as a fraction of the mean diagonal entry.
@@ -39,7 +40,9 @@ class Convex:
         """Prepare one matrix, shape (rank, rank), or one for each row, shape (rows, rank, rank)."""
         grams = gram.reshape(-1, *gram.shape[-2:])
         lone, diagonals = np.count_nonzero(grams, axis=2) == 0, np.abs(grams.diagonal(axis1=1, axis2=2))
-        shifts = _SHIFT * diagonals
+        middle = (diagonals.shape[1] + (diagonals == 0).sum(axis=1, keepdims=True) - 1) // 2  # Of those above zero.
+        medians = np.take_along_axis(np.sort(diagonals), middle, axis=1)
+        shifts = (_SHIFT * medians).clip(_LEAST_SHIFT * diagonals, _MOST_SHIFT * diagonals)
         if lone.any():
             scales = np.abs(grams).max(axis=(1, 2))[:, None]
             shifts += lone * np.where(scales > 0, scales, 1)

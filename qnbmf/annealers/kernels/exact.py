@@ -22,7 +22,7 @@ TARGET, START, RELAXED, PREVIOUS, GRADIENT, SHIFT, INVERSE = range(7)
 PIVOT, ORDER, ROUNDED, BEST, COLUMN, BOUND, VECTORS = range(7, 14)
 _ORIGIN = GRADIENT  # A factorization no longer needs the gradient.
 
-SPARE_ROWS = 4  # Below a matrix, for y and because rows are taken four at a time.
+SPARE_ROWS = 6  # Below a matrix, for y and because rows are taken six at a time.
 LEVEL_BITS = 12  # A level fits in so many.
 
 
@@ -49,22 +49,24 @@ def new_tree(rank: int) -> tuple[Any, ...]:
 
 
 @device
-def _four_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> Any:
-    a = b = c = d = spread(0.0, vectors)
+def _six_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> Any:
+    a = b = c = d = e = f = spread(0.0, vectors)
     for j in range(length):
         x = load(vectors, (vector, j))
         a += load(matrix, (row, j)) * x
         b += load(matrix, (row + 1, j)) * x
         c += load(matrix, (row + 2, j)) * x
         d += load(matrix, (row + 3, j)) * x
-    return a, b, c, d
+        e += load(matrix, (row + 4, j)) * x
+        f += load(matrix, (row + 5, j)) * x
+    return a, b, c, d, e, f
 
 
 @device
 def _sweep(gram: Any, work: Any, rank: int, pace: float, bend: float, price: float) -> None:
-    for top in range(0, rank, 4):
-        a, b, c, d = _four_dots(gram, top, work, RELAXED, rank)
-        for i in range(top, min(top + 4, rank)):
+    for top in range(0, rank, 6):
+        a, b, c, d, e, f = _six_dots(gram, top, work, RELAXED, rank)
+        for i in range(top, min(top + 6, rank)):
             x, rate = load(work, (RELAXED, i)), pace * load(work, (INVERSE, i))
             gradient = a + (load(work, (SHIFT, i)) * (x - 0.5) - load(work, (TARGET, i)))
             moved = min(max(x + pace * (bend * (x - 0.5) - price) - gradient * rate, 0.0), 1.0)
@@ -74,6 +76,8 @@ def _sweep(gram: Any, work: Any, rank: int, pace: float, bend: float, price: flo
             a = b + load(gram, (i + 1, i)) * step
             b = c + load(gram, (i + 2, i)) * step
             c = d + load(gram, (i + 3, i)) * step
+            d = e + load(gram, (i + 4, i)) * step
+            e = f + load(gram, (i + 5, i)) * step
 
 
 @device
@@ -179,12 +183,10 @@ def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, rank: in
         root = math.sqrt(least)
         store(matrix, (j, j), root)
         inverse = 1.0 / root
-        for top in range(j + 1, rank + 1, 4):
-            a, b, c, d = _four_dots(matrix, top, matrix, j, j)
-            store(matrix, (top, j), (load(work, (COLUMN, top)) - a) * inverse)
-            store(matrix, (top + 1, j), (load(work, (COLUMN, top + 1)) - b) * inverse)
-            store(matrix, (top + 2, j), (load(work, (COLUMN, top + 2)) - c) * inverse)
-            store(matrix, (top + 3, j), (load(work, (COLUMN, top + 3)) - d) * inverse)
+        for top in range(j + 1, rank + 1, 6):
+            dots = _six_dots(matrix, top, matrix, j, j)
+            for n in range(6):
+                store(matrix, (top + n, j), (load(work, (COLUMN, top + n)) - dots[n]) * inverse)
         for i in range(j + 1, rank):
             store(work, (PIVOT, i), load(work, (PIVOT, i)) - load(matrix, (i, j)) * load(matrix, (i, j)))
 

@@ -64,11 +64,12 @@ def _write(state: Any, code: Any) -> None:
 def descend(gram: Any, state: Any, code: Any, energy: float, best: float, patience: int) -> float:
     """Take the best flip while one helps, and up to `patience` more in a row that do not, as a tabu search.
 
-    A state below the energy `best` is written to `code`. Return the lowest energy.
+    A state below the energy `best` is written to `code`. Return the lowest energy. The longer a search has been idle,
+    the more the time for which a flip is barred varies, which breaks cycles.
     """
     for block in range(state.shape[1]):
         store(state, (BARRED, block), 0.0)
-    tenure, idle = min(7, len(code) // 2), 0
+    tenure, spare, idle = min(7, len(code) // 2), 1 + min(len(code) // 8, 8), 0
     for step in range(1, 20 * (len(code) + patience)):  # The bound matters only where rounding makes a cycle.
         least, where = spread(1e300, state), spread(0.0, state)
         for block in range(state.shape[1]):
@@ -84,14 +85,15 @@ def descend(gram: Any, state: Any, code: Any, energy: float, best: float, patien
             lane, lowest = (other if value < lowest else lane), min(value, lowest)
         if not lowest < 0:
             if energy < best:
-                best, idle = energy, 0
+                idle = 0 if best - energy > 1e-12 * abs(energy) else idle  # Rounding alone is no gain.
+                best = energy
                 _write(state, code)
             if idle >= patience or not lowest < 1e299:
                 break
             idle += 1
         store(state, (NEXT, 0), where)
         block = int(load(state, (NEXT, 0, lane)))
-        state[BARRED, block, lane] = step + 1 + tenure
+        state[BARRED, block, lane] = step + 1 + tenure + (next_draw(step * step) >> 16) % min(1 + idle // 32, spare)
         energy += _flip(gram, state, block * LANES + lane)
     return best
 

@@ -146,7 +146,8 @@ def if_less(typing: Any, first: Any, second: Any, then: Any, otherwise: Any) -> 
     """Return `then` in the lanes where `first` is less than `second`, and `otherwise` in the rest, bit for bit."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
+        chosen = builder.select(builder.fcmp_ordered("<", *values[:2]), *values[2:])
+        return _call("arithmetic.fence")(builder, chosen)  # Or LLVM makes masked stores, which AVX2 on AMD does slowly.
 
     return then(first, second, then, otherwise), build
 

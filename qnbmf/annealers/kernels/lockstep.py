@@ -72,20 +72,27 @@ def _branch(nodes: Any, count: int, depth: int, work: Any, target: Any, diagonal
             for bit in range(1, 8):
                 total += bits_and(byte, 1 << (_EXPONENT + bit)) * load(work, (COLUMN, above + bit))
             miss -= total
+            store(nodes, (count + node, 1 + (above >> 5)), load(nodes, (node, 1 + (above >> 5))))
         cost, with_zero = load(nodes, (node, 0)), load(nodes, (node, last))
         off, on = cost + miss * miss, cost + (miss - diagonal) * (miss - diagonal)
         store(nodes, (node, 0), min(on, off))
         store(nodes, (count + node, 0), max(on, off))
-        for word in range(1, last):
-            store(nodes, (count + node, word), load(nodes, (node, word)))
         with_one = bits_or(with_zero, 1 << (depth & 31))
         store(nodes, (node, last), if_less(on, off, with_one, with_zero))
         store(nodes, (count + node, last), if_less(on, off, with_zero, with_one))
 
 
 @device
-def _challenge(nodes: Any, node: int, word: int, carried: Any, challenger: Any, holder: Any) -> Any:
-    """Where the challenger costs less than the holder, put `carried` into a word of `node`. Return the loser's word."""
+def _meet(nodes: Any, node: int, challenger: Any) -> tuple[Any, Any]:
+    """Give `node` the lower of its own cost and the challenger's. Return its own, and the higher."""
+    holder = load(nodes, (node, 0))
+    store(nodes, (node, 0), if_less(challenger, holder, challenger, holder))
+    return holder, max(holder, challenger)
+
+
+@device
+def _follow(nodes: Any, node: int, word: int, carried: Any, challenger: Any, holder: Any) -> Any:
+    """Where the challenger has won, put `carried` into a word of the path of `node`. Return the loser's word."""
     held = load(nodes, (node, word))
     store(nodes, (node, word), if_less(challenger, holder, carried, held))
     return if_less(challenger, holder, held, carried)
@@ -101,16 +108,17 @@ def _thin(nodes: Any, count: int, width: int, words: int, rivals: Any) -> Any:
     dropped = spread(math.inf, nodes)
     i, j, k, m = load(rivals, 0), load(rivals, 1), load(rivals, 2), load(rivals, 3)
     for node in range(width, count):
-        first, a = load(nodes, (node, 0)), load(nodes, (i, 0))
-        second, b = _challenge(nodes, i, 0, first, first, a), load(nodes, (j, 0))
-        third, c = _challenge(nodes, j, 0, second, second, b), load(nodes, (k, 0))
-        fourth, d = _challenge(nodes, k, 0, third, third, c), load(nodes, (m, 0))
-        dropped = min(dropped, _challenge(nodes, m, 0, fourth, fourth, d))
+        first = load(nodes, (node, 0))
+        a, second = _meet(nodes, i, first)
+        b, third = _meet(nodes, j, second)
+        c, fourth = _meet(nodes, k, third)
+        d, loser = _meet(nodes, m, fourth)
+        dropped = min(dropped, loser)
         for word in range(1, 1 + words):
-            bits = _challenge(nodes, i, word, load(nodes, (node, word)), first, a)
-            bits = _challenge(nodes, j, word, bits, second, b)
-            bits = _challenge(nodes, k, word, bits, third, c)
-            _challenge(nodes, m, word, bits, fourth, d)
+            bits = _follow(nodes, i, word, load(nodes, (node, word)), first, a)
+            bits = _follow(nodes, j, word, bits, second, b)
+            bits = _follow(nodes, k, word, bits, third, c)
+            _follow(nodes, m, word, bits, fourth, d)
         i, j, k, m = (i or width) - 1, (j or width) - 1, (k or width) - 1, (m or width) - 1
     return dropped
 

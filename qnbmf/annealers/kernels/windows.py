@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +14,11 @@ from qnbmf.annealers.kernels.lanes import LANES, device, in_blocks, load, put, s
 from qnbmf.annealers.kernels.running import kernel, over_rows
 from qnbmf.qubo import Codes, Floats
 
+Rows: TypeAlias = NDArray[np.intp]
+
 _ROWS = 2 * LANES  # At a time.
-_TINY = 1e-12  # The least diagonal entry of A, as a fraction of the largest.
-_ROUNDING = 4 * 2.0**-24  # Times (Σ √Aᵢᵢ)², this is hundreds of times what float32 loses of a cost.
+_TINY = 1e-12  # The least d, as a fraction of A's largest entry.
+_ROUNDING = 4 * 2.0**-24  # Times (Σ √Aᵢᵢ)², this is about 100 times the most that a cost was seen to lose.
 _ONLY_GRADIENT = exact.new_schedule(0)
 
 
@@ -36,20 +38,28 @@ class Pass:
     schedule: Floats
     patience: int = 0
 
+    @property
+    def bend(self) -> float:
+        """The bend at which the relaxation ends."""
+        return float(self.schedule[-2, 2])
+
 
 @device
-def _weigh(work: Any, rank: int) -> Any:
+def _weigh(work: Any, rank: int, bend: float) -> Any:
     """Set each variable's firmness in `COLUMN`, and its d in `BEST`. Return a bound on the rounding of a cost.
 
     As in `exact.tighten`, d holds what leaving its bound costs a variable. It also grows as x comes near a bound.
     """
     length = spread(0.0, work)
     for i in range(rank):
-        lean, diagonal = load(work, (RELAXED, i)) - 0.5, 1.0 / load(work, (INVERSE, i))
-        pull = max(-4.0 * lean * load(work, (GRADIENT, i)), 0.0) * (abs(lean) > 0.49999)
-        shift = 1.3 * pull + diagonal * (0.9 * (lean * lean) * (lean * lean) - 0.008)
-        store(work, (COLUMN, i), (pull + 0.3 * diagonal * abs(lean)) / math.sqrt(diagonal))
+        lean, least = load(work, (RELAXED, i)) - 0.5, load(work, (SHIFT, i))
+        diagonal, at_bound = 1.0 / load(work, (INVERSE, i)), abs(lean) > 0.49999
+        pull = -4.0 * lean * load(work, (GRADIENT, i))
+        pressure = max(pull, 0.0) * at_bound
+        shift = pressure + min(0.3 * pressure, 5.0 * least) + least * (0.6 + 45.0 * (lean * lean) * (lean * lean))
+        store(work, (COLUMN, i), max(pull + bend * diagonal, 0.0) * at_bound / least + 15.0 * abs(lean))
         store(work, (BEST, i), shift)
+        store(work, (SHIFT, i), 0.0)
         length += math.sqrt(diagonal + shift)
     return _ROUNDING * length * length
 
@@ -73,14 +83,14 @@ def _frame(work: Any, rank: int, window: int) -> None:
 @kernel
 def window_search(first: int, end: int, stop: Any, problem: Any, original: Any, plan: Any, out: Any, room: Any) -> None:
     (grams, _, _, points, _), (blocks, correlations, codes), (proven, prospects) = problem, original, out
-    (shape, only_gradient, patience), (matrix, work, nodes, state, trial) = plan, room
+    (shape, only_gradient, bend, patience), (matrix, work, nodes, state, trial) = plan, room
     rank, window = points.shape[1], len(shape[0])
     for top in range(first, end, _ROWS):
         exact.prepare(problem, top, end, matrix, work)
         for lane in range(min(_ROWS, end - top)):
             for i in range(rank):
                 put(points, (top + lane, i), load(work, (RELAXED, i, lane)))
-        rounding = _weigh(work, rank)
+        rounding = _weigh(work, rank, bend)
         _frame(work, rank, window)
         if window < rank:  # Move the rounded variables into b.
             exact.relax(grams, matrix, work, only_gradient)
@@ -113,6 +123,7 @@ class Search:
     Attributes:
         codes: The best so far, shape (rows, rank).
         proven: Whether a tree of all variables has shown that a code is the best by more than float32's rounding.
+        prospects: The least that the nodes which the last beam dropped were likely to cost, over what its leaf did.
         points: The relaxation's x, shape (rows, rank). It starts at the best point whose entries are all equal, which
             saves most sweeps where parts overlap.
     """
@@ -120,27 +131,33 @@ class Search:
     def __init__(self, convex: Convex, correlations: Floats, start: Codes) -> None:
         rank = start.shape[1]
         scales = convex.diagonals.max(axis=1, keepdims=True)
-        diagonals = np.maximum(convex.diagonals, _TINY * scales)
-        self._grams = (convex.grams / scales[:, None]).clip(-1, 1).astype(np.float32)
-        self._grams[:, range(rank), range(rank)] = diagonals / scales
-        targets = (correlations + (diagonals - convex.grams.diagonal(axis1=1, axis2=2)) / 2) / scales
+        # The d of an indefinite G is large, and is moved into G, but for a little that the trees may vary.
+        moved = np.where(convex.indefinite[:, None], convex.shifts - 0.01 * convex.diagonals, 0)
+        shifts, targets = (convex.shifts - moved) / scales, (correlations + moved / 2) / scales
+        if convex.lone.any():  # Those variables are decided, and so must be the firmest.
+            shifts, targets = np.where(convex.lone, 0, shifts), np.where(convex.lone, np.sign(targets), targets)
+        self._shifts = shifts.clip(_TINY).astype(np.float32)
         self._targets = targets.clip(-2 * rank, 2 * rank).astype(np.float32)  # Beyond, a variable is decided anyway.
+        self._grams = np.divide(convex.grams, scales[:, None], out=np.empty(convex.grams.shape, np.float32))
+        self._grams[:, range(rank), range(rank)] = (convex.grams.diagonal(axis1=1, axis2=2) + moved) / scales
         self._blocks, self._correlations = in_blocks(convex.grams[:, :rank]), correlations
-        level = self._targets.sum(axis=1) / self._grams.sum(axis=2).sum(axis=1).clip(_TINY)
+        level = (self._targets * ~convex.lone).sum(axis=1) / self._grams.sum(axis=2).sum(axis=1).clip(_TINY)
         self.points = np.repeat(level.clip(0, 1)[:, None], rank, axis=1)
         self.codes, self.proven = start.copy(), np.zeros(len(start), np.bool_)
+        self.prospects = np.zeros(len(start))
 
-    def run(self, rows: NDArray[np.intp], plan: Pass) -> Floats:
-        """Take `rows` through a pass. Return the least likely cost of what each beam dropped, over its leaf's cost."""
+    def run(self, rows: Rows, plan: Pass) -> None:
+        """Take some rows, in rising order, through a pass."""
         if not len(rows):
-            return np.zeros(0)
+            return
         rank, is_shared = self.codes.shape[1], len(self._grams) == 1
         window, side = min(plan.window, rank), min(plan.window, rank) if is_shared else rank
-        grams, blocks = (self._grams, self._blocks) if is_shared else (self._grams[rows], self._blocks[rows])
+        own = slice(None) if is_shared or len(rows) == len(self.codes) else rows
+        grams, blocks = self._grams[own], self._blocks[own]
         points, codes = self.points[rows], self.codes[rows]
-        problem = grams, np.zeros((len(grams), rank), np.float32), self._targets[rows], points, plan.schedule
+        problem = grams, self._shifts[own], self._targets[rows], points, plan.schedule
         original, out = (blocks, self._correlations[rows], codes), (self.proven[rows], np.empty(len(rows)))
-        steps = lockstep.shape_of_beam(window, plan.width), _ONLY_GRADIENT, plan.patience
+        steps = lockstep.shape_of_beam(window, plan.width), _ONLY_GRADIENT, plan.bend, plan.patience
 
         def arguments() -> tuple[Any, ...]:
             matrix = scratch(side + exact.SPARE_ROWS, side | 1, dtype=np.float32)  # Odd rows spread over the cache.
@@ -151,4 +168,4 @@ class Search:
         seconds = 2e-11 * (len(plan.schedule) * rank**2 + window**3) + 1e-9 * window * (30 + plan.width)
         over_rows(window_search, len(rows), arguments, seconds, 4 * seconds, together=_ROWS)
         self.points[rows], self.codes[rows], self.proven[rows] = points, codes, out[0]
-        return out[1]
+        self.prospects[rows] = out[1]
