@@ -33,7 +33,7 @@ def problems(folder, training, rows, ranks):
     rng, count = np.random.default_rng(0), rows + training
     images = {
         "MNIST": np.fromfile(folder / "MNIST/raw/t10k-images-idx3-ubyte", np.uint8, offset=16).reshape(-1, 784) / 255,
-        "Crops of rubbish": grey_crops(folder / "photos/trashnet", count, rng),
+        "Crops of tiles": grey_crops(folder / "photos/tiles", count, rng),
         "Crops of solar cells": grey_crops(folder / "photos/elpv", count, rng),
     }
     for name, data in images.items():
