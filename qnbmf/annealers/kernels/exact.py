@@ -5,6 +5,7 @@ energy is ‖Lᵀh − y‖² less a constant, with y = L⁻¹(b + d/2): a sum o
 the last to the first. A partial sum is a bound. The choice of d and of the order costs time, never correctness.
 
 Arrays end in the lane axis. `matrix` has shape (rank + SPARE_ROWS, rank, lanes), and `work` holds the vectors below.
+They are float64 for the exact search, and float32 for the beam search, which shares `prepare` and `factorize`.
 """
 
 import math
