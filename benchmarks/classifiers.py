@@ -23,15 +23,15 @@ from torch import nn
 from torch.nn import functional
 from torchmetrics.functional.classification import multiclass_calibration_error
 
-from qnbmf.core.ridge import KernelRidge
 from qnbmf.datamodules import MNISTDataModule, NumpyDataModule
+from qnbmf.features import patch_grid
+from qnbmf.heads import KernelRidge, Sizes
 from qnbmf.models import FCNN, ClasswiseNBMF, NBMFClassifier, PatchNBMF
 from qnbmf.models.gradient import GradientClassifier
-from qnbmf.models.recommended import recommended_classifier
 from qnbmf.optim import ClampedRMSprop
-from qnbmf.preprocessing import patches
 from qnbmf.qubo import Solution
 from qnbmf.training import quiet, silent_trainer
+from qnbmf.workflows.recipes import Request, Shape, recipe_for
 
 SETS = {
     "mnist-150": functools.partial(MNISTDataModule, train_size=150, test_size=2000),
@@ -63,7 +63,7 @@ class NoiseParts(PatchNBMF):
     def initialize(self):
         super().initialize()
         noise = torch.randn(self.rank, *self.part_schema.shape)
-        self.basis.copy_(0.3 * patches.halves(patches.centred(noise), torch.tensor(1.0))[0])
+        self.basis.copy_(0.3 * patch_grid.halves(patch_grid.centred(noise), torch.tensor(1.0))[0])
 
 
 def nearest_part(batch):
@@ -114,14 +114,13 @@ def quality(values, labels):
     return roc_auc_score(labels, values[:, 1]) if values.shape[1] == 2 else (values.argmax(axis=1) == labels).mean()
 
 
-def scattering_with_our_read_out(data, test):
+def scattering_with_our_head(data, test):
     images, labels = data.training_set()[:]
     train, test = (functional.normalize(scattering(some)) for some in (images, test))
-    read_out = KernelRidge(train.shape[1], data.schema.classes)
-    read_out.fit(
-        train, functional.one_hot(labels).double() - 1 / data.schema.classes, None, 0.01, torch.arange(len(train))
-    )
-    return read_out(test).numpy()
+    head, classes = KernelRidge(), data.schema.classes
+    head.build(Sizes(classes, features=0, width=0, rank=0, pooled=train.shape[1]))
+    head.regress(train, functional.one_hot(labels).double() - 1 / classes, None, torch.arange(len(train)))
+    return (head.kernel(test) @ head.weights).numpy()
 
 
 FROZEN = {"optimizer": functools.partial(ClampedRMSprop, lr=0.0), "steps": 1, "reseed": False}
@@ -135,7 +134,7 @@ METHODS = {
     "svm": tuned(lambda c: SVC(C=c), (10.0, 1.0)),
     "cnn": ours(CNN),
     "scattering": tuned(RidgeClassifier, (0.1, 1.0, 0.01, 10.0), scattering),
-    "scattering-kernel": scattering_with_our_read_out,
+    "scattering-kernel": scattering_with_our_head,
     "noise-parts": ours(NoiseParts, 1, sparsity=0.0, **FROZEN),
     "patch-parts": ours(PatchNBMF, 1, **FROZEN),
     "kmeans-parts": ours(PatchNBMF, 5, annealer=nearest_part, sparsity=0.0),
@@ -179,7 +178,8 @@ def main():
         data = SETS[name](root=options.data, seed=seed, **({"test_size": 200} if options.quick else {}))
         data.setup()
         if augmented == "yes":
-            data.augment = recommended_classifier(data.schema, len(data.splits["train"])).data.get("augment", 0)
+            recipe = recipe_for(Request(classify=True), Shape(data.schema, len(data.splits["train"])), seed)
+            data.augment = recipe.data.get("augment", 0)
         for method in options.methods if data.augment or augmented == "no" else ():
             if (key := (name, method, augmented, seed)) not in done and (name, method) not in TOO_LARGE:
                 with quiet(), out.open("a", newline="") as file:

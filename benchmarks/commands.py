@@ -45,7 +45,7 @@ def estimators(quick: bool) -> None:
         return model.fit(X).inertia_
 
     for measure, model in [
-        (relative_error, BinaryFactorizer(16, kind="plain")),
+        (relative_error, BinaryFactorizer(16)),
         (relative_error, NMF(16)),
         (accuracy, PartsClassifier((8, 8))),
         (accuracy, SVC(C=10)),

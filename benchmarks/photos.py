@@ -23,15 +23,15 @@ from torch.nn.functional import normalize, one_hot
 from qnbmf.annealers import GreedyAnnealer
 from qnbmf.cli import main as qnbmf
 from qnbmf.core import encode, factorize
-from qnbmf.core.linear import fit_linear, part_prior
 from qnbmf.datamodules import ImageFolderDataModule
 from qnbmf.datamodules.splitting import take
+from qnbmf.heads.ridge import fit_linear, part_prior
 from qnbmf.models import ConceptNBMF
-from qnbmf.models.recommended import recommended_for_photos
 from qnbmf.optim import CoordinateDescent
 from qnbmf.preprocessing.backbones import Backbone
 from qnbmf.workflows.baselines import linear_probe, probe_features
-from qnbmf.workflows.fitting import batches, fit, labels_of, predict
+from qnbmf.workflows.fitting import batches, labels_of, predict, train_recipe
+from qnbmf.workflows.recipes import Request, Shape, recipe_for
 
 SPLITS, RANK, TOKENS = 5, 32, 12_000
 
@@ -48,9 +48,8 @@ def split(data: ImageFolderDataModule, count: int, seed: int):
 
 
 def trained(data: ImageFolderDataModule, backbone: Backbone, photos, seed: int) -> ConceptNBMF:
-    recipe = recommended_for_photos(True, seed)
-    fit(model := recipe.build(backbone=backbone), data.schema, photos, recipe.epochs)
-    return model
+    recipe = recipe_for(Request(classify=True, backbone=backbone), Shape(data.schema, len(photos)), seed)
+    return train_recipe(recipe, data.schema, photos)
 
 
 def calibration_error(probabilities: np.ndarray, labels: np.ndarray) -> float:
@@ -103,7 +102,7 @@ def nmf_parts(tokens: torch.Tensor, seed: int):
 
 
 def parts(name: str, data: ImageFolderDataModule, backbone: Backbone, quick: bool) -> None:
-    """All three learn from the same uniform draw of tokens, and get one read-out: ridge on cube roots of mean codes."""
+    """All three learn from the same uniform draw of tokens, and get one head: ridge on cube roots of mean codes."""
     methods, results = {"binary": binary_parts, "k-means": kmeans_parts, "NMF": nmf_parts}, {}
     for seed in range(1 if quick else SPLITS):
         train, test = split(data, 200, seed)

@@ -21,9 +21,8 @@ import time
 import warnings
 from pathlib import Path
 
-import qnbmf  # noqa: F401  # Before torch, whose idle threads it quietens.
+os.environ.setdefault("GOMP_SPINCOUNT", "10000")  # As the command does. It must come before torch.
 
-# isort: split
 import numpy as np
 import pandas as pd
 import torch
@@ -109,6 +108,10 @@ def crops(count, side=16):
     return windows[photo, top, left], 5 * photo + 5 * top // windows.shape[1]
 
 
+def grey_crops(count):
+    return (crops(count, side=32)[0].mean(axis=1, dtype=np.float32) / 255).reshape(count, -1)
+
+
 def planted(rows, features=50):
     return PlantedDataModule(rows, features=features, rank=12, density=0.3, noise=0.1).data.round(3)
 
@@ -127,7 +130,9 @@ def factorizer_inputs(options):
     faces = np.load(options.data / "cbcl_faces.npz")["images"].reshape(-1, 361) / np.float32(255)
     inputs = {
         "MNIST, 60,000 × 784, rank 40": (mnist(options), 40),
-        "MNIST, 2,000 × 784, rank 128": (mnist(options, 2000), 128),
+        "MNIST, 60,000 × 784, rank 128": (mnist(options), 128),
+        "Grey crops, 24,000 × 1,024, rank 100": (grey_crops(100 if options.quick else 24_000), 100),
+        "Grey crops, 2,000 × 1,024, rank 256": (grey_crops(100 if options.quick else 2000), 256),
         "Faces, 2,429 × 361, rank 35": (faces, 35),
         "Wine, 178 × 13, rank 8": (datasets.load_wine().data, 8),
     }
@@ -141,21 +146,23 @@ def relative_error(estimator, samples):
 
 def measure_fits(options):
     found = {}
-    estimators.BinaryFactorizer(40, 0, max_iter=2).fit(mnist(options, 1000))  # Load the kernels.
+    estimators.BinaryFactorizer(40, 0, kind="plain", max_iter=2).fit(mnist(options, 1000))  # Load the kernels.
     for name, (samples, rank) in factorizer_inputs(options).items():
-        estimator = estimators.BinaryFactorizer(rank, random_state=0)
-        found[name] = quickest(estimator.fit, samples), relative_error(estimator, samples)
+        estimator = estimators.BinaryFactorizer(rank, random_state=0, kind="plain")
+        seconds = quickest(estimator.fit, samples)
+        found[name] = seconds, timed(estimator.transform, samples), relative_error(estimator, samples)
     return found
 
 
 def time_fits(options):
-    header("`BinaryFactorizer.fit`", "Time", "Relative error", "Peer", "Its time", "Its error", "Times faster")
+    header("Data", "Fitted by", "The fit", "All rows' codes", "Relative error", "Its fit over ours")
     (ours, theirs), inputs = in_both(measure_fits, options), factorizer_inputs(options)
-    name, (samples, rank) = next(iter(inputs.items()))
-    seconds = timed((peer := decomposition.MiniBatchNMF(rank, random_state=0)).fit, samples)
-    row(name, *ours[name], "`MiniBatchNMF`", seconds, relative_error(peer, samples), ratio(seconds, ours[name][0]))
-    for name, own in ours.items():
-        row(name, *own, "0.1", *theirs[name], ratio(theirs[name][0], own[0]))
+    for name, (samples, rank) in inputs.items():
+        row(name, "**`BinaryFactorizer`**", *ours[name], "")
+        seconds = timed((peer := decomposition.MiniBatchNMF(rank, random_state=0)).fit, samples)
+        row("", "`MiniBatchNMF`", seconds, "", relative_error(peer, samples), ratio(seconds, ours[name][0]))
+        if options.released:
+            row("", "The earlier release", *theirs[name], ratio(theirs[name][0], ours[name][0]))
 
 
 def measure_models(options):
@@ -171,14 +178,14 @@ def measure_models(options):
 
 
 def time_models(options):
-    header("Through the Trainer", "Time", "In 0.1", "Times faster")
+    header("Through the Trainer", "Time", "In the earlier release", "Times faster")
     ours, theirs = in_both(measure_models, options)
     for name, (seconds,) in ours.items():
         row(name, seconds, *theirs[name], ratio(*theirs[name], seconds))
 
 
 def time_start(options):
-    header("In a new process", "Time", "In 0.1")
+    header("In a new process", "Time", "In the earlier release")
     fit = "import numpy, qnbmf.core; qnbmf.core.factorize(numpy.random.default_rng(0).random((100, 20)), 4)"
     for name, code in [("Importing torch and numba", "import torch, numba"), ("`core.factorize` of 100 × 20", fit)]:
         row(name, quickest(python, "-c", code) if options.quick else min(timed(python, "-c", code) for _ in "12"), "")
@@ -305,7 +312,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=lambda path: Path(path).resolve())
     parser.add_argument("sections", nargs="*", default=list(sections), help="by default, all")
-    parser.add_argument("--released", type=lambda path: Path(path).resolve(), help="a checkout of version 0.1")
+    parser.add_argument("--released", type=lambda path: Path(path).resolve(), help="a checkout of an earlier version")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that it runs")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()

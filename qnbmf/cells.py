@@ -1,6 +1,7 @@
 """Operations on rows that may be a dense tensor or a coalesced sparse one, where torch has no one way for both."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -9,6 +10,12 @@ from torch import Tensor
 def stored(rows: Tensor) -> Tensor:
     """Return the cells that may differ from zero."""
     return rows.values() if rows.is_sparse else rows
+
+
+def as_floats(rows: Tensor, exact: bool) -> Tensor:
+    """Return `rows` in float32, unless they are float64, or are whole numbers that must stay `exact`."""
+    keeps_digits = rows.dtype == torch.float64 or (exact and rows.dtype in (torch.int32, torch.int64))
+    return rows.double() if keeps_digits else rows.float()
 
 
 def changed(rows: Tensor, change: Callable[[Tensor], Tensor]) -> Tensor:
@@ -49,9 +56,47 @@ def counts(rows: Tensor, flags: Tensor) -> Tensor:
     return rows.indices()[1][flags].bincount(minlength=rows.shape[1]) if rows.is_sparse else flags.sum(dim=0)
 
 
+def has_missing(rows: Tensor) -> bool:
+    """Whether any cell is NaN."""
+    values = stored(rows)
+    return bool(values.numel()) and bool(values.max().isnan())
+
+
+def missing(rows: Tensor) -> Tensor:
+    """Return 1 for each cell that is NaN, in float64. If `rows` are sparse, only those cells are stored."""
+    if not rows.is_sparse:
+        return rows.isnan().double()
+    indices = rows.indices()[:, rows.values().isnan()]
+    ones = indices.new_ones(indices.shape[1], dtype=torch.float64)
+    return torch.sparse_coo_tensor(indices, ones, rows.shape, is_coalesced=True, check_invariants=False)
+
+
+def means(rows: Tensor) -> Tensor:
+    """Return the mean of each column's known cells in float64, or 0 where there are none."""
+    known = len(rows) - counts(rows, stored(rows).isnan())
+    return sums(changed(rows, torch.nan_to_num), dim=0) / known.clamp_min(1)
+
+
+def filled(rows: Tensor, values: Tensor | None = None) -> Tensor:
+    """Return a float64 copy of `rows`, with missing cells filled from their columns' `values`, or else their means."""
+    if not has_missing(rows):
+        return rows.to(torch.float64, copy=True)
+    values = of_columns(rows, means(rows) if values is None else values)
+    return changed(rows.double(), lambda own: torch.where(own.isnan(), values, own))
+
+
+def for_sklearn(rows: Tensor) -> Any:
+    """Return `rows` on the CPU as an array, or as a CSR matrix if they are sparse."""
+    from scipy import sparse
+
+    if not rows.is_sparse:
+        return rows.cpu().numpy()
+    return sparse.csr_array((rows.values().cpu().numpy(), tuple(rows.indices().int().cpu().numpy())), rows.shape)
+
+
 def magnitudes(rows: Tensor) -> Tensor:
     """Return the absolute values of `rows`, with zeros for missing cells."""
-    is_plain = not rows.is_sparse and rows.min() >= 0  # NaN is not. A copy would take longer than all that follows.
+    is_plain = not rows.is_sparse and len(rows) and rows.min() >= 0  # NaN is not. That spares a slow copy.
     return rows if is_plain else changed(rows, lambda values: values.abs().nan_to_num_())
 
 
@@ -62,11 +107,30 @@ def peaks(rows: Tensor) -> Tensor:
     return rows.values().new_zeros(rows.shape[1]).scatter_reduce_(0, rows.indices()[1], rows.values(), "amax")
 
 
+def ends(rows: Tensor) -> Tensor:
+    """Return minus the lowest known cell of each column, and the highest: shape (2, features), −∞ if there is none."""
+    if not rows.is_sparse and not has_missing(rows):  # That spares a slow copy.
+        return torch.stack([-rows.amin(dim=0), rows.amax(dim=0)])
+    signed = torch.stack([-stored(rows), stored(rows)]).nan_to_num_(-torch.inf)
+    if not rows.is_sparse:
+        return signed.amax(dim=1)
+    columns = rows.indices()[1]
+    has_zero = columns.bincount(minlength=rows.shape[1]) < len(rows)
+    found = torch.where(has_zero, 0, -torch.inf).to(signed).repeat(2, 1)
+    return found.scatter_reduce_(1, columns.expand_as(signed), signed, "amax")
+
+
 def lengths(rows: Tensor) -> Tensor:
     """Return each row's Euclidean length."""
     if rows.is_sparse:
         return sums(changed(rows, torch.square), dim=1).sqrt().to(rows.dtype)
     return torch.linalg.vector_norm(rows, dim=1)
+
+
+def joined(pieces: Sequence[Tensor]) -> Tensor:
+    """Return the rows of all `pieces`, one after another."""
+    rows = torch.cat(list(pieces))
+    return rows.coalesce() if rows.is_sparse else rows
 
 
 def selected(rows: Tensor, selection: slice | Tensor) -> Tensor:
@@ -76,5 +140,13 @@ def selected(rows: Tensor, selection: slice | Tensor) -> Tensor:
     if isinstance(selection, slice):
         if len(indices := range(len(rows))[selection]) == len(rows):
             return rows
-        selection = torch.tensor(indices, dtype=torch.int64, device=rows.device)
-    return rows.index_select(0, selection).coalesce()
+        selection = torch.arange(indices.start, indices.stop, indices.step)
+    # torch's index_select and coalesce would sort all cells, where those of each row are already together.
+    samples, columns = rows.indices()
+    selection = selection.to(rows.device)
+    firsts = torch.searchsorted(samples, selection)
+    sizes = torch.searchsorted(samples, selection, right=True) - firsts
+    numbers = torch.repeat_interleave(sizes)
+    kept = torch.arange(len(numbers), device=rows.device) + (firsts - sizes.cumsum(0) + sizes)[numbers]
+    positions, shape = torch.stack([numbers, columns[kept]]), (len(selection), rows.shape[1])
+    return torch.sparse_coo_tensor(positions, rows.values()[kept], shape, is_coalesced=True, check_invariants=False)

@@ -14,12 +14,13 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-from qnbmf import optim
+from qnbmf import migrations, optim
 from qnbmf.errors import InputError
+from qnbmf.pieces import Piece
 
 M = TypeVar("M", bound=torch.nn.Module)
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 def read(path: str | Path) -> dict[str, Any]:
@@ -42,8 +43,9 @@ def record(checkpoint: Any, source: str = "The checkpoint") -> dict[str, Any]:
     entry = checkpoint.get("qnbmf") if isinstance(checkpoint, dict) else None
     if not isinstance(entry, dict) or not {"format", "model", "schema"} <= entry.keys():
         raise InputError(f"{source} was not written by a qnbmf model.")
-    if entry["format"] == 1:
-        _migrate_format_1(checkpoint, entry)
+    for version, migrate in enumerate((migrations.to_format_2, migrations.to_format_3), start=1):
+        if entry["format"] == version:
+            migrate(checkpoint, entry)
     if entry["format"] != FORMAT_VERSION:
         raise InputError(
             f"{source} has format {entry['format']}, and this qnbmf reads up to {FORMAT_VERSION}. Upgrade qnbmf."
@@ -51,50 +53,68 @@ def record(checkpoint: Any, source: str = "The checkpoint") -> dict[str, Any]:
     return entry
 
 
-def _migrate_format_1(checkpoint: dict[str, Any], entry: dict[str, Any]) -> None:
-    weights, scaling = checkpoint["state_dict"], checkpoint.get("hyper_parameters", {}).get("scaling", "max")
-    weights["_extra_state"] = pack({"schema": entry["schema"], "scaling": scaling, "trained": entry.pop("initialized")})
-    weights["scaler.limits"] = torch.zeros(2, 0)
-    if "sharpness" in weights:
-        weights["calibration.inverse_temperature"] = weights.pop("sharpness")
-        weights["calibration.bias"] = torch.zeros(len(entry["schema"]["class_names"]))
-    if (codes := entry.pop("codes", None)) is not None and codes.numel():
-        entry["codes"] = codes
-        if codes.is_floating_point():
-            entry["fingerprints"] = torch.full((len(codes),), torch.nan, dtype=torch.float64)
-        else:
-            entry["annealed"] = torch.ones(len(codes), dtype=torch.bool)
-    if encoder := entry.get("encoder"):
-        record(encoder)
-        weights.pop("encoder.sharpness", None)
-        weights.update({f"encoder.{name}": values for name, values in encoder["state_dict"].items()})
-    entry.update(format=2, epochs=checkpoint.get("global_step", 0))
-
-
 def model_class(checkpoint: dict[str, Any], base: type[M]) -> type[M]:
     """Return the class of the model in `checkpoint`: `base`, or one of its subclasses that has been imported."""
-    name, kinds = record(checkpoint)["model"], [base]
+    return _subclass(base, record(checkpoint)["model"])
+
+
+def _subclass(base: type[M], name: str) -> type[M]:
+    kinds = [base]
     for kind in kinds:
         if kind.__name__ == name:
             return kind
         kinds += kind.__subclasses__()
-    raise InputError(f"The checkpoint holds a {name}, which is no {base.__name__} that has been imported.")
+    raise InputError(f"The checkpoint holds a {name}, and no {base.__name__} of that name has been imported.")
 
 
-def saved_arguments(checkpoint: dict[str, Any], kind: Any) -> dict[str, Any]:
-    """Return the arguments of a model's class that `checkpoint` may set: plain data, and nothing to import."""
+def saved_arguments(
+    checkpoint: dict[str, Any], kind: Any, make: Callable[[type[Piece], dict[str, Any]], Any] | None = None
+) -> dict[str, Any]:
+    """Return the arguments of a model's class that `checkpoint` may set: plain data, and nothing to import.
+
+    Features and a head are described as in a config, unless `make` makes them from their class and their arguments.
+    """
+
+    def piece(described: Any) -> Any:
+        if isinstance(described, list):
+            return list(map(piece, described))
+        return (make or config_entry)(_subclass(Piece, described["name"]), described["arguments"])
+
     saved = checkpoint.get("hyper_parameters", {})
-    return {name: value for name, value in saved.items() if name not in kind.unsaved and not name.startswith("_")}
+    arguments = {name: value for name, value in saved.items() if name not in kind.unsaved and not name.startswith("_")}
+    return arguments | {name: piece(own) for name, own in record(checkpoint).get("pieces", {}).items()}
 
 
 def restore(checkpoint: dict[str, Any], base: type[M], **overrides: Any) -> M:
     """Return the model in `checkpoint`, with its optimizer. `overrides` replace or add arguments."""
     kind = model_class(checkpoint, base)
-    model: Any = kind(**saved_arguments(checkpoint, kind) | overrides)
+    for name in overrides:
+        record(checkpoint).get("pieces", {}).pop(name, None)
+    model: Any = kind(**saved_arguments(checkpoint, kind, lambda piece, own: piece(**own)) | overrides)
     if "optimizer" not in overrides:
         model.make_optimizer = saved_optimizer(checkpoint) or model.make_optimizer
     model.on_load_checkpoint(checkpoint)
     return model
+
+
+def describe_pieces(pieces: Piece | list[Piece]) -> Any:
+    """Return the class name and the arguments of a head, or of each of some features, as plain data."""
+    if isinstance(pieces, list):
+        return list(map(describe_pieces, pieces))
+    arguments = {name: plain(value) for name, value in pieces.arguments().items()}
+    try:
+        json.dumps(arguments)
+    except TypeError as error:
+        raise InputError(
+            f"A checkpoint holds only plain data, and {type(pieces).__name__} was given more: {error}. Override its "
+            "method `arguments` to leave that out, and pass it to load_from_checkpoint."
+        ) from error
+    return {"name": type(pieces).__name__, "arguments": arguments}
+
+
+def config_entry(kind: type, arguments: dict[str, Any]) -> dict[str, Any]:
+    """Return how a config names an instance of `kind` with these `arguments`."""
+    return {"class_path": f"{kind.__module__}.{kind.__qualname__}", "init_args": arguments}
 
 
 def describe_optimizer(optimizer: Optimizer) -> dict[str, Any]:

@@ -1,5 +1,12 @@
-"""Exchanges between the processes of a distributed run. With one process each returns what it was given."""
+"""Exchanges between the processes that share one fit.
 
+They take place only within the group that `use` or `over` names. Without one, each function returns what it was
+given, even inside a distributed program of the user's.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import torch.distributed
@@ -7,25 +14,38 @@ from torch import Tensor
 
 T = TypeVar("T")
 
+_group: ContextVar[Any] = ContextVar("group", default=None)
 
-def _is_running() -> bool:
-    return torch.distributed.is_available() and torch.distributed.is_initialized()
+
+def use(group: Any) -> None:
+    """Exchange with the processes of `group` from now on, or with none if it is None."""
+    _group.set(group)
+
+
+@contextlib.contextmanager
+def over(group: Any) -> Iterator[None]:
+    """Exchange with the processes of `group` within the block, or with none if it is None."""
+    before = _group.set(group)
+    try:
+        yield
+    finally:
+        _group.reset(before)
 
 
 def rank() -> int:
     """Return this process's index."""
-    return torch.distributed.get_rank() if _is_running() else 0
+    return 0 if _group.get() is None else torch.distributed.get_rank(_group.get())
 
 
 def world_size() -> int:
     """Return the number of processes."""
-    return torch.distributed.get_world_size() if _is_running() else 1
+    return 1 if _group.get() is None else torch.distributed.get_world_size(_group.get())
 
 
 def all_reduce(values: Tensor) -> Tensor:
     """Add `values` up over all processes, in place."""
     if world_size() > 1:
-        torch.distributed.all_reduce(values)
+        torch.distributed.all_reduce(values, group=_group.get())
     return values
 
 
@@ -38,7 +58,7 @@ def all_gather(value: T) -> list[T]:
     """Return each process's `value`, in order of rank. Tensors in it must be on the CPU."""
     values: list[Any] = [value] * world_size()
     if len(values) > 1:
-        torch.distributed.all_gather_object(values, value)
+        torch.distributed.all_gather_object(values, value, group=_group.get())
     return values
 
 

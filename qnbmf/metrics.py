@@ -94,7 +94,7 @@ class Metrics:
             whole._predictions += own._predictions
             whole._clusters += own._clusters
         values = {name: whole._numerators[name] / count for name, count in whole._denominators.items() if count > 0}
-        for name in values.keys() & {"rmse", "relative_error"}:
+        for name in values.keys() & {"rmse", "relative_error", "features_error"}:
             values[name] = math.sqrt(max(values[name], 0))
         for pairs, scores in ((whole._predictions, class_scores), (whole._clusters, cluster_scores)):
             if pairs:

@@ -157,7 +157,7 @@ class BinaryCoder(nn.Module):
             codes = self._anneal(gram, correlation, rows.square().sum(dim=1))
         return torch.where(is_finite, codes.to(rows), torch.nan)
 
-    @torch.compiler.disable(reason="Only with annealer=TensorSearch() is a BinaryCoder one graph.")
+    @torch.compiler.disable
     def _anneal(self, gram: Tensor, correlation: Tensor, squares: Tensor) -> Tensor:
         batch = QuboBatch(gram, correlation, squares, parts="signed")
         self.solutions = [solution := self.annealer(batch)]

@@ -5,6 +5,7 @@ import os
 from dataclasses import dataclass
 
 CHANNELS = (1, 3, 4)  # Of a grey, an RGB and an RGBA image.
+WIDE = 32  # From so many columns on, a table is wide.
 
 
 @dataclass(frozen=True)
@@ -29,6 +30,11 @@ class Schema:
     def features(self) -> int:
         """The number of values in one sample."""
         return math.prod(self.shape)
+
+    @property
+    def columns(self) -> int:
+        """The number of a table's columns. The features of one category, called "column=value", count as one."""
+        return len({name.partition("=")[0] for name in self.feature_names}) or self.features
 
     @property
     def classes(self) -> int:

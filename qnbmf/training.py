@@ -7,7 +7,6 @@ from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
-import jsonargparse
 import lightning.pytorch as lightning
 from lightning.pytorch.accelerators import Accelerator
 from lightning.pytorch.callbacks import Callback, ProgressBar
@@ -96,11 +95,6 @@ def silent_trainer(**settings: Any) -> Trainer:
     """Return a Trainer with `settings` that writes no files and shows no bar. `quiet()` silences its notes too."""
     silence: dict[str, Any] = {"logger": False, "enable_checkpointing": False, "enable_progress_bar": False}
     return Trainer(**silence | settings)
-
-
-def restrict_configs() -> None:
-    """Keep the parser from building any class that a config names for an argument of no particular type."""
-    jsonargparse.set_parsing_settings(instantiate_subclass_spec_in_any=False)
 
 
 @contextlib.contextmanager

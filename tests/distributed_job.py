@@ -12,7 +12,7 @@ from qnbmf.annealers import GreedyAnnealer
 from qnbmf.callbacks import PredictionWriter
 from qnbmf.core import L1Penalty
 from qnbmf.datamodules import ArrayDataModule, DigitsDataModule
-from qnbmf.models import NBMF, NMF
+from qnbmf.models import NBMF, NMF, ClasswiseNBMF
 from qnbmf.training import Trainer, quiet
 from tests.models.examples import SMALL_MODELS
 
@@ -20,6 +20,10 @@ from tests.models.examples import SMALL_MODELS
 def digits():
     # Odd counts, and one process's last batch is empty.
     return DigitsDataModule(train_size=101, val_size=31, test_size=41, batch_size=50)
+
+
+def with_copies():
+    return DigitsDataModule(train_size=41, val_size=9, test_size=20, augment=2, batch_size=61)  # One batch is empty.
 
 
 def with_gaps():
@@ -58,6 +62,10 @@ EVERY_OPTION = {
 }
 JOBS["every option"] = (lambda: NBMF(4, steps=20, **EVERY_OPTION), with_gaps)
 JOBS["subsets"] = (lambda: NBMF(4, steps=20, subset_steps=6), digits)
+JOBS["copies"] = (SMALL_MODELS["PatchNBMF"], with_copies)
+JOBS["few landmarks"] = (lambda: SMALL_MODELS["PatchNBMF"](landmarks=30), with_copies)
+SEARCH = {"tabular": True, "scaling": "minmax", "start": "rotation", "search_epochs": 3}
+JOBS["search by class"] = (lambda: ClasswiseNBMF(4, steps=10, **SEARCH), with_copies)
 JOBS["uneven NBMF"] = (lambda: NBMF(12, annealer=GreedyAnnealer(), steps=20), UnevenShares)
 JOBS["uneven NMF"] = (lambda: NMF(6), UnevenShares)
 
@@ -65,7 +73,7 @@ JOBS["uneven NMF"] = (lambda: NMF(6), UnevenShares)
 def run(folder, **settings):
     for name, (make, make_data) in JOBS.items():
         path, data = None, make_data()
-        for epochs in (1, 2):
+        for epochs in (1, 3 if name == "search by class" else 2):
             own = {"default_root_dir": folder / name, "callbacks": PredictionWriter(folder / name), "logger": False}
             trainer = Trainer(max_epochs=epochs, enable_progress_bar=False, **own, **settings)
             trainer.fit(model := make(), datamodule=data, ckpt_path=path)

@@ -11,10 +11,11 @@ import pytest
 import torch
 
 from qnbmf.annealers import GreedyAnnealer
+from qnbmf.core import factorize
 from qnbmf.models import Model
 from qnbmf.models.gradient import GradientClassifier
 from qnbmf.training import silent_trainer
-from tests import distributed_job
+from tests import distributed_job, guest_job
 from tests.photos.examples import shared_weights
 
 LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo", "MASTER_ADDR": "127.0.0.1"}
@@ -82,3 +83,26 @@ def test_killing_one_process_leaves_the_last_checkpoint_whole():
     data = distributed_job.ArrayDataModule(np.random.default_rng(0).random((500, 50)))
     trainer.fit(Model.load_from_checkpoint(path), datamodule=data, ckpt_path=path)
     assert trainer.global_step == trainer.max_epochs
+
+
+def test_in_a_users_process_group_only_a_fit_that_is_given_the_group_is_shared(tmp_path, pytestconfig):
+    def start(rank):
+        as_torchrun = {"RANK": str(rank), "LOCAL_RANK": str(rank), "WORLD_SIZE": "2", "TORCHELASTIC_RUN_ID": "test"}
+        environment = os.environ | LOOPBACK | as_torchrun | {"LOCAL_WORLD_SIZE": "2", "GROUP_RANK": "0"}
+        command = [sys.executable, "-m", "tests.guest_job", str(rank), str(tmp_path)]
+        return subprocess.Popen(command, cwd=pytestconfig.rootpath, env=environment)
+
+    processes = [start(rank) for rank in range(2)]
+    try:
+        expected = [guest_job.alone(samples) for samples in guest_job.SHARES]
+        assert [process.wait(timeout=240) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    first, second = (dict(np.load(f"{rank}.npz")) for rank in range(2))
+    for name in ("function", "estimator"):
+        own = [first[name], second[name], first[f"only {name}"]]
+        np.testing.assert_allclose(own, [expected[share][name] for share in (0, 1, 1)], atol=1e-5)
+    joint = factorize(np.concatenate(guest_job.SHARES), 3)
+    np.testing.assert_allclose([first["basis"], second["basis"]], [joint.basis] * 2, atol=1e-4)
+    np.testing.assert_array_equal(np.concatenate([first["codes"], second["codes"]]), joint.codes)

@@ -69,7 +69,7 @@ def test_examples_run(page, monkeypatch, request):
     is_real = request.getfixturevalue("example_data")
     Path("benchmarks").symlink_to(ROOT / "benchmarks")
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
-    monkeypatch.setattr("qnbmf.preprocessing.backbones._pretrained", lambda *_: (tiny_module(), "digest"))
+    monkeypatch.setattr("qnbmf.preprocessing.backbones._pretrained", lambda *_: (tiny_module(), "d1"))
     names = {"__name__": "__main__"}
     for mark, language, block in BLOCK.findall(page.read_text("utf-8")):
         assert language in {"sh", "python", *NOT_RUN}, f"Say what this block is, so that it is run or not:\n{block}"

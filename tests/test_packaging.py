@@ -49,7 +49,7 @@ def test_an_install_from_git_adds_only_qnbmf_and_runs_the_demo_read_only_in_any_
     assert demo.returncode == 0, demo.stderr
     assert "val/accuracy" in demo.stdout
     assert "Compiling" in demo.stderr
-    assert list((tmp_path / ".cache" / "qnbmf" / "kernels").rglob("*tree_search*"))
+    assert list((tmp_path / ".cache" / "qnbmf" / "kernels").rglob("*.nbc"))
 
 
 def test_the_oldest_releases_that_are_tried_are_the_lower_bounds(pytestconfig):

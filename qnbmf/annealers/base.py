@@ -23,10 +23,21 @@ class Annealer(ABC):
         never_worse: Whether no row's code is ever worse than `QuboBatch.start`, so that callers need not compare.
         allows_stand_ins: Whether a fit may give its early steps, which need no good codes, to cheaper local searches.
             An annealer that is paid for, or that is itself under study, leaves this false and answers every step.
+        descent: If the annealer is nothing but our steepest descent from zero, its patience. A caller with millions of
+            small QUBOs may then run the same descent inside a kernel of its own.
     """
 
     never_worse: ClassVar[bool] = False
     allows_stand_ins: ClassVar[bool] = False
+
+    @property
+    def is_paid(self) -> bool:
+        """Whether its calls cost money, which a `meter` then counts."""
+        return getattr(self, "meter", None) is not None
+
+    @property
+    def descent(self) -> int | None:
+        return None
 
     def __call__(self, batch: QuboBatch) -> Solution:
         """Solve `batch`, and time it without compiling. Unless `solve` says otherwise, it is one call of annealing."""

@@ -141,6 +141,10 @@ class GreedyAnnealer(Annealer):
     def __post_init__(self) -> None:
         check_at_least(0, patience=self.patience)
 
+    @property
+    def descent(self) -> int:
+        return self.patience
+
     def solve(self, batch: QuboBatch) -> Solution:
         return Solution.of(batch, _compiled("kernels.flips").descended(batch, self.patience))
 

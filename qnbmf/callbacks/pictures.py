@@ -56,7 +56,7 @@ class PartPictures(Pictures):
             from qnbmf.report import figures  # matplotlib takes half a second to import.
 
             yield "parts", figures.parts_figure(model.parts.cpu(), model.part_schema)
-            if (weights := getattr(model, "class_weights", None)) is not None:
+            if (weights := model.class_weights) is not None:
                 title = "Weight of each part on each class"
                 yield "class_weights", figures.table_figure(weights.T.cpu(), model.schema.class_names, "class", title)
 

@@ -5,7 +5,6 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from qnbmf.cli.configs import import_own_classes
 from qnbmf.cli.printing import print_table
 from qnbmf.cli.sources import add_data_options, open_data
 from qnbmf.errors import check_at_least, settings_error
@@ -27,16 +26,17 @@ def run(command: str, arguments: list[str]) -> None:
     source = Path(options.path).expanduser()
     name = source.resolve().name
     out = Path(options.out or Path("runs") / f"{Path(name).stem}-{command}").expanduser()
-    check_folder(out, options.overwrite, source, command)
+    check_folder(out, options.overwrite, vars(options), command)
 
     with activity("Loading the libraries"):
         from qnbmf.workflows.clustering import cluster
-        from qnbmf.workflows.results import Job
+        from qnbmf.workflows.job import Job
+        from qnbmf.workflows.recipes import Request
 
     backend, described = _backend([f"--backend={options.backend}", *others])
     data = open_data(options.path, options, seed=options.seed)
     say = functools.partial(print, flush=True)
-    job = Job(name, data, out, options.overwrite, epochs=options.epochs, scaling=options.scale, say=say)
+    job = Job(name, data, out, options.overwrite, Request(epochs=options.epochs, scaling=options.scale, say=say))
     settings = {name: getattr(options, name) for name in ("clusters", "method", "components", "restarts")}
     table = cluster(job, backend, settings | {"backend": described}).table()
     print()
@@ -84,10 +84,7 @@ def _backend(arguments: list[str]) -> tuple["Backend", dict[str, Any]]:
     import jsonargparse
 
     from qnbmf.quantum import Backend
-    from qnbmf.training import restrict_configs
 
-    restrict_configs()
-    import_own_classes(arguments)
     parser = jsonargparse.ArgumentParser(exit_on_error=False)
     parser.add_subclass_arguments(Backend, "backend", required=True)
     try:

@@ -5,7 +5,7 @@ import contextlib
 import io
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
 from pathlib import Path
 
@@ -57,10 +57,6 @@ def own_classes() -> Iterator[None]:
     finally:
         sys.meta_path.remove(finder)
         sys.path[:] = search_path
-
-
-def import_own_classes(texts: Iterable[str]) -> None:
-    """Needs no call: every command runs under `own_classes`."""
 
 
 def run(command: str, arguments: list[str]) -> None:

@@ -67,15 +67,18 @@ _TABLE_READING_0_2 = {"returns": False, "word_pattern": r"[\p{L}\p{N}_]{2,}"}
 _TITLES = {"TableDataModule": "tables", "ImageFolderDataModule": "images", "NumpyDataModule": "NumPy files"}
 
 
-def add_data_options(parser: argparse.ArgumentParser) -> None:
-    """Add the options that `open_data` reads, and `--scale`, which is also the models' `scaling`."""
-    parser.add_argument(
+def add_data_options(parser: argparse.ArgumentParser, training: Any = None) -> None:
+    """Add the options that `open_data` reads, and `--scale`, which is also the models' `scaling`.
+
+    Those that bear on training go into the group `training`, if there is one.
+    """
+    (training or parser).add_argument(
         "--scale",
         default="auto",
         choices=["auto", "max", "columns", "rows", "log", "minmax", "standard", "centred", "none"],
         help="how values are scaled: rows looks at each sample's mix alone, and minmax takes negative values",
     )
-    parser.add_argument(
+    (training or parser).add_argument(
         "--group",
         help="keeps each group, such as a patient, in one split: a table's column, or a regular expression that "
         "finds the group in an image's path",

@@ -4,6 +4,7 @@ from qnbmf.core.coding import decode
 from qnbmf.core.functions import Factors, encode, factorize
 from qnbmf.core.objective import Objective
 from qnbmf.core.penalties import L1Penalty, Penalty
+from qnbmf.core.schedule import Schedule
 from qnbmf.core.state import Batch, Settings, State
 from qnbmf.core.statistics import Statistics
 
@@ -13,6 +14,7 @@ __all__ = [
     "L1Penalty",
     "Objective",
     "Penalty",
+    "Schedule",
     "Settings",
     "State",
     "Statistics",

@@ -17,7 +17,7 @@ from qnbmf.core.basis import group_of, minimise
 from qnbmf.core.coding import Coding, Solver
 from qnbmf.core.objective import stacked
 from qnbmf.core.reseeding import drop_unprofitable, reseed
-from qnbmf.core.search import Search
+from qnbmf.core.schedule import Schedule
 from qnbmf.core.starts import initialize
 from qnbmf.core.state import Batch, Epoch, Passes, Settings, State, StoredCodes
 from qnbmf.core.statistics import Statistics
@@ -35,23 +35,22 @@ def step(state: State, settings: Settings, passes: Passes, annealer: Solver) -> 
     return end_epoch(state, settings)
 
 
-def learn_more(state: State, settings: Settings, chunks: list[Tensor], annealer: Solver) -> None:
-    """Go on from a fit with `chunks` of new rows, online: the statistics of the earlier rows fade, but stay."""
+def learn_more(state: State, settings: Settings, batches: list[Batch], annealer: Solver) -> None:
+    """Go on from a fit with `batches` of new rows, online: the statistics of the earlier rows fade, but stay."""
     state.codes = None
-    online = dataclasses.replace(settings, online=True, warm_start=False, search=Search())
-    step(state, online, lambda: map(Batch, chunks), annealer)
+    step(
+        state, dataclasses.replace(settings, online=True, warm_start=False, schedule=Schedule()), batches.copy, annealer
+    )
 
 
 @torch.no_grad()
 def begin_epoch(state: State, settings: Settings, passes: Passes) -> None:
     """Prepare for an epoch's H steps. Only a restart of the search makes a pass over the rows."""
     if (memory := state.search) is not None:
-        if settings.search.restarts_at(state.epoch):
-            initialize(state, settings, passes(), restart=True)
-        elif state.epoch + 1 == settings.search.length and memory.best_error < memory.error:
-            state.basis.copy_(memory.best)
-            if state.offset is not None and memory.best_offset is not None:
-                state.offset.copy_(memory.best_offset)
+        if settings.schedule.restarts_at(state.epoch):
+            initialize(state, settings, passes())
+        elif state.epoch + 1 == settings.schedule.length and settings.schedule.restarts and not memory.is_leading:
+            memory.recall(state.basis, state.offset)
             state.codes, state.statistics = None, None
     if not settings.online:
         state.statistics = None  # With missing cells they are large.
@@ -119,16 +118,13 @@ def end_epoch(state: State, settings: Settings) -> Tensor:
     if not settings.online:
         w_step(state, settings, epoch.statistics.all_reduce())
     errors = epoch.statistics.column_errors(stacked(state.basis, state.offset, state.blocks))
-    epoch.loss = float(settings.objective.loss(epoch.statistics, state.basis, state.offset))
+    state.losses.append(float(settings.objective.loss(epoch.statistics, state.basis, state.offset)))
     state.codes = StoredCodes.joined(epoch.codes) if epoch.codes else None
     if (memory := state.search) is not None:
         weighted = (errors * settings.objective.weights(errors)).sum().clamp_min(0)
         memory.error.copy_((weighted / epoch.statistics.known.sum().clamp_min(1)).sqrt())
-        if settings.search.restarts_at(state.epoch + 1) and memory.error < memory.best_error:
-            memory.best.copy_(state.basis)
-            memory.best_error.copy_(memory.error)
-            if state.offset is not None and memory.best_offset is not None:
-                memory.best_offset.copy_(state.offset)
+        if settings.schedule.restarts_at(state.epoch + 1) and memory.is_leading:
+            memory.keep(state.basis, state.offset)
     if settings.reseed:
         _reseed(state, settings, epoch.worst)
     epoch.worst, epoch.codes = [], []
@@ -136,10 +132,18 @@ def end_epoch(state: State, settings: Settings) -> Tensor:
     return errors
 
 
+def has_converged(state: State, settings: Settings) -> bool:
+    """Whether the search is over, and the last epoch changed the loss by less than the tolerance."""
+    if not settings.tolerance or state.epoch <= settings.schedule.length or len(state.losses) < 2:
+        return False
+    before, after = state.losses[-2:]
+    return abs(before - after) <= settings.tolerance * abs(before)
+
+
 def _reseed(state: State, settings: Settings, worst: list[TopK]) -> None:
     assert state.optimizer is not None
     assert state.statistics is not None
-    bounds, weak = optim.bounds(group_of(state.optimizer, state.basis)), settings.search.is_on(state.epoch)
+    bounds, weak = optim.bounds(group_of(state.optimizer, state.basis)), settings.schedule.is_on(state.epoch)
     for block, gram in enumerate(state.statistics.gram):
         renewed = reseed(*state.block(block), gram, worst[block], bounds, weak)
         if settings.objective.penalty is not None:
@@ -152,7 +156,7 @@ def _reseed(state: State, settings: Settings, worst: list[TopK]) -> None:
 
 def _noise(state: State, settings: Settings, batch: Batch) -> Tensor | None:
     """Return a normal draw for each row and part, with the deviation that the search puts on each cell."""
-    if state.search is None or not (deviation := settings.search.noise_at(state.epoch) * float(state.search.error)):
+    if state.search is None or not (deviation := settings.schedule.noise_at(state.epoch) * float(state.search.error)):
         return None
     draws = streams.uniform(batch.first, (len(batch), state.rank), settings.seed, state.epoch, _NOISE)
     return deviation * torch.special.ndtri(draws.clamp_min_(1e-12)).to(batch.rows.device)
@@ -161,9 +165,9 @@ def _noise(state: State, settings: Settings, batch: Batch) -> Tensor | None:
 def _extrapolated(state: State, settings: Settings) -> Tensor:
     """Return the basis that codes are solved against: during a search, further along the last W step."""
     basis = state.basis.detach()
-    if state.search is None or not settings.search.is_on(state.epoch):
+    if state.search is None or not settings.schedule.is_on(state.epoch):
         return basis
-    ahead = basis + settings.search.momentum * (basis - state.search.previous)
+    ahead = basis + settings.schedule.momentum * (basis - state.search.previous)
     return ahead if settings.objective.signed else ahead.clamp_min_(0)
 
 

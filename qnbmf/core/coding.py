@@ -13,7 +13,7 @@ from qnbmf import cells
 from qnbmf.annealers import Annealer
 from qnbmf.core.objective import Objective, stacked
 from qnbmf.core.products import Rounded, correlate
-from qnbmf.core.statistics import has_missing, outer
+from qnbmf.core.statistics import outer
 from qnbmf.qubo import Codes, Flags, Floats, Parts, QuboBatch, Solution
 
 Solver: TypeAlias = Callable[[QuboBatch], Solution]
@@ -46,19 +46,19 @@ def quadratic_forms(
     rows: Tensor, basis: Tensor, offset: Tensor | None, objective: Objective, rounded: Rounded | None = None
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Yield chunks of `rows` as their span, and the float64 G, b and c for which hᵀGh − 2bᵀh + c is a row's loss."""
-    (factors,), rank, missing = stacked(basis.detach(), offset), len(basis), not rounded and has_missing(rows)
+    (factors,), rank = stacked(basis.detach(), offset), len(basis)
+    missing = not rounded and cells.has_missing(rows)
     roots = None if objective.column_weights is None else objective.weights(basis).sqrt()
     factors = factors if roots is None else factors * roots
-    products = outer(factors.T) if missing else factors @ factors.T
+    products = outer(factors.T) if missing and not rows.is_sparse else None
     done = 0
     for count in chunk_sizes(rows.shape[0], rank, missing):
         span, done = slice(done, done + count), done + count
         chunk = cells.selected(rows, span)
-        if missing and has_missing(chunk):
-            gram = ((~chunk.isnan()).double() @ products).unflatten(1, (len(factors), len(factors)))
-            chunk = chunk.nan_to_num()
+        if missing and cells.has_missing(chunk):
+            gram, chunk = _own_grams(chunk, factors, products), cells.changed(chunk, torch.nan_to_num)
         else:
-            gram = factors @ factors.T if missing else products
+            gram = factors @ factors.T
         weighted = chunk if roots is None else cells.multiplied(chunk.double(), roots)
         correlation, squares = correlate(weighted, factors, rounded)
         if offset is not None:  # Its bit is always 1.
@@ -68,6 +68,16 @@ def quadratic_forms(
         if objective.exclusivity:
             gram, correlation, squares = (term + objective.exclusivity for term in (gram, correlation, squares))
         yield span, gram, correlation, squares
+
+
+def _own_grams(rows: Tensor, factors: Tensor, products: Tensor | None) -> Tensor:
+    """Return each row's Gram matrix over its known cells. Dense rows need the `products` of the factors' columns."""
+    if products is not None:
+        return ((~rows.isnan()).double() @ products).unflatten(1, (len(factors), len(factors)))
+    grams = (factors @ factors.T).flatten().repeat(len(rows), 1)
+    for samples, columns in cells.missing(rows).indices().split(len(rows), dim=1):
+        grams.index_add_(0, samples, outer(factors.T[columns]), alpha=-1)
+    return grams.unflatten(1, (len(factors), len(factors)))
 
 
 def solve(

@@ -1,5 +1,6 @@
 """`encode` and `factorize`: NBMF on arrays and tensors, without a Trainer."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -9,7 +10,7 @@ import scipy.sparse
 import torch
 from torch import Tensor
 
-from qnbmf import cells
+from qnbmf import cells, distributed
 from qnbmf.annealers import AutoAnnealer
 from qnbmf.core import alternation, coding, starts, subsets
 from qnbmf.core.coding import Solver
@@ -17,9 +18,11 @@ from qnbmf.core.objective import Objective
 from qnbmf.core.state import Batch, Settings, State, check_rank
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.preprocessing.checking import check_rows
-from qnbmf.preprocessing.scaling import Scaler, Scaling, check_sign
+from qnbmf.preprocessing.scaling import SHIFTING, Scaler, Scaling, check_sign
 from qnbmf.qubo import derive_seed
 from qnbmf.schema import Schema, large_batch
+
+_EPOCHS = 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,12 +68,12 @@ def factorize(
     samples: Any,
     rank: int,
     *,
-    epochs: int = 10,
-    tolerance: float = 0.0,
+    epochs: int | None = None,
     annealer: Solver | None = None,
     scaling: Scaling = "max",
     batch_size: int | None = None,
     initial_codes: Any = None,
+    group: Any = None,
     **options: Any,
 ) -> Factors:
     """Factorize `samples` into binary codes and a basis. `NBMF` finds the same factors from the same settings.
@@ -78,61 +81,57 @@ def factorize(
     Args:
         samples: An array, a tensor or a sparse matrix, shape (samples, features). NaN marks a missing cell.
         rank: The number of parts.
-        epochs: The most alternations.
-        tolerance: Stop once an epoch after the search lowers the loss by less than this fraction. 0 never stops.
+        epochs: The most alternations, within which a search ends. By default 10, or all of a longer search.
         annealer: Solves the H step. `AutoAnnealer()` by default.
         scaling: How samples are scaled for the fit.
         batch_size: The samples in each H step. It changes the result only if learning is `online`.
         initial_codes: Shape (samples, rank). The basis then starts as the one that fits them.
-        **options: `seed`, `signed`, `offset`, `penalty`, `optimizer` and the other arguments of `NBMF`.
+        group: A `torch.distributed` process group, whose processes then factorize their samples together. By default
+            each process factorizes its own.
+        **options: `seed`, `tolerance`, `signed`, `offset`, `penalty`, `optimizer` and the other arguments of `NBMF`.
     """
-    check_at_least(0, epochs=epochs, tolerance=tolerance)
+    check_at_least(0, epochs=epochs)
     check_at_least(1, batch_size=batch_size)
-    data, settings, annealer = _as_tensor(samples, "samples"), Settings.of(**options), annealer or AutoAnnealer()
+    data, settings = _as_tensor(samples, "samples", exact=scaling in SHIFTING), Settings.of(**options).within(epochs)
+    epochs, annealer = max(_EPOCHS, settings.schedule.length) if epochs is None else epochs, annealer or AutoAnnealer()
     scaler = Scaler(scaling, schema := Schema(data.shape[1:])).to(data.device)
     check_sign(scaling, settings.objective.needs_nonnegative)
     if data.is_sparse and scaler.shifts:
         raise InputError(f"scaling={scaling!r} shifts the zeros of a sparse matrix. Choose another, or make it dense.")
     check_rows(data, schema, nonnegative=settings.objective.needs_nonnegative and not scaler.shifts, missing=True)
-    chunks = list(_chunks(data, batch_size))
-    scaler.fit(chunks.copy)
-    firsts = np.cumsum([0, *(chunk.shape[0] for chunk in chunks)]).tolist()
-    batches = [
-        Batch(scaler(chunk.to(scaler.divisor.dtype)), first) for chunk, first in zip(chunks, firsts, strict=False)
-    ]
-    del chunks
-
-    state = State.zeros(settings, rank, schema.features, like=scaler.divisor)
-    if initial_codes is None:
-        subsets.initialize(state, settings, batches)
-    else:
-        _start_from(torch.as_tensor(initial_codes), state, settings, batches)
-    losses: list[float] = []
-    while state.epoch < epochs and not (state.epoch > settings.search.length and _has_converged(losses, tolerance)):
-        alternation.step(state, settings, lambda: batches, annealer)
-        assert state.current is not None
-        losses.append(state.current.loss)
+    with distributed.over(group):
+        batches = _scaled_batches(list(_chunks(data, batch_size)), scaler)
+        state = State.zeros(settings, rank, schema.features, like=scaler.divisor)
+        if initial_codes is None:
+            subsets.initialize(state, settings, batches)
+        else:
+            _start_from(torch.as_tensor(initial_codes), state, settings, batches)
+        while state.epoch < epochs and not alternation.has_converged(state, settings):
+            alternation.step(state, settings, lambda: batches, annealer)
 
     basis, offset = state.block(0)
     rows = (batch.rows for batch in batches)
     codes = _codes(rows, basis, offset, settings.objective, annealer, derive_seed(settings.seed))
-    origin = scaler.inverse(torch.zeros_like(basis[0]) if offset is None else offset)
+    origin = scaler.inverse((torch.zeros_like(basis[0]) if offset is None else offset).double())
     factors = [values.to(data.dtype) for values in (codes, scaler.in_user_units(basis), origin)]
     results: list[Any] = factors if isinstance(samples, Tensor) else [values.numpy() for values in factors]
-    return Factors(results[0], results[1], results[2], losses)
+    return Factors(results[0], results[1], results[2], state.losses)
 
 
-def _has_converged(losses: list[float], tolerance: float) -> bool:
-    return tolerance > 0 and len(losses) > 1 and abs(losses[-2] - losses[-1]) <= tolerance * abs(losses[-2])
+def _scaled_batches(chunks: list[Tensor], scaler: Scaler) -> list[Batch]:
+    scaler.fit(chunks.copy)
+    earlier = distributed.all_gather(sum(map(len, chunks)))[: distributed.rank()]
+    firsts = itertools.accumulate(map(len, chunks), initial=sum(earlier))
+    return [Batch(scaler(chunk), first) for chunk, first in zip(chunks, firsts, strict=False)]
 
 
 def _start_from(codes: Tensor, state: State, settings: Settings, batches: list[Batch]) -> None:
     if codes.shape != (shape := (sum(map(len, batches)), state.rank)):
         raise InputError(f"initial_codes must have shape {shape}, not {tuple(codes.shape)}.")
     statistics = state.new_statistics()
-    for batch in batches:
-        statistics.add(batch.rows, codes[batch.first : batch.first + len(batch)].to(batch.rows.device))
-    starts.from_statistics(state, settings, statistics)
+    for batch, own in zip(batches, codes.split(list(map(len, batches))), strict=True):
+        statistics.add(batch.rows, own.to(batch.rows.device))
+    starts.from_statistics(state, settings, statistics.all_reduce())
 
 
 def _codes(
@@ -146,8 +145,11 @@ def _chunks(rows: Tensor, size: int | None) -> Iterator[Tensor]:
     return (cells.selected(rows, slice(first, first + size)) for first in range(0, max(1, rows.shape[0]), size))
 
 
-def _as_tensor(values: Any, name: str) -> Tensor:
-    """Return a matrix of float32 or float64, coalesced if it is sparse, without a copy where none is needed."""
+def _as_tensor(values: Any, name: str, exact: bool = False) -> Tensor:
+    """Return a matrix of floats, coalesced if it is sparse, without a copy where none is needed.
+
+    Whole numbers become float64 if they must stay `exact`.
+    """
     if scipy.sparse.issparse(values):
         matrix = scipy.sparse.coo_array(values)
         values = torch.sparse_coo_tensor(
@@ -160,4 +162,4 @@ def _as_tensor(values: Any, name: str) -> Tensor:
     if values.ndim != 2 or not values.shape[1]:
         raise InputError(f"{name} must be a matrix with a column for each feature, not of shape {tuple(values.shape)}.")
     values = values.detach() if values.layout == torch.strided else values.detach().to_sparse_coo().coalesce()
-    return values if values.dtype == torch.float64 else values.float()
+    return cells.as_floats(values, exact)

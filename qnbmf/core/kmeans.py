@@ -23,7 +23,8 @@ def plus_plus(points: Tensor, count: int, seed: int) -> Tensor:
         candidates = _draw(points, nearest if index else torch.ones_like(nearest), rng.random(trials if index else 1))
         distances = torch.addmm(lengths + candidates.square().sum(dim=1, keepdim=True), candidates, points.T, alpha=-2)
         distances = torch.minimum(distances.clamp_(min=0), nearest)
-        best = distributed.all_reduce(distances.sum(dim=1)).argmin()
+        totals = distributed.all_reduce(distances.sum(dim=1))
+        best = (totals <= totals.min() * (1 + 1e-9)).byte().argmax()  # The first of those that tie.
         nearest = distances[best]
         centres.append(candidates[best])
     return torch.stack(centres)
@@ -43,6 +44,15 @@ def _draw(points: Tensor, weights: Tensor, quantiles: np.ndarray) -> Tensor:
     return distributed.all_reduce(drawn)
 
 
+def by_size(clusters: Tensor, count: int) -> Tensor:
+    """Return the order of `count` clusters: the largest first, and of equals, that which is first in `clusters`."""
+    everyones = distributed.joined(clusters).numpy()
+    present, firsts = np.unique(everyones, return_index=True)
+    earliest = np.full(count, len(everyones))
+    earliest[present] = firsts
+    return torch.from_numpy(np.lexsort((earliest, -np.bincount(everyones, minlength=count)))).to(clusters.device)
+
+
 class Lloyd:
     """One run from given centres: circuits assign each point to a centre, and each centre moves to its points' mean.
 
@@ -52,13 +62,14 @@ class Lloyd:
     Attributes:
         clusters: Each point's cluster at the last step.
         explained: Σ‖point‖² less the inertia of these clusters about their means, over all processes.
+        steps: The number taken.
     """
 
     def __init__(self, points: Tensor, centres: Tensor, method: Method, backend: Backend) -> None:
         self.points, self.centres, self.method, self.backend = points, centres, method, backend
         self.bounded = isinstance(backend, Exact) and isinstance(method, DestructiveInterference)
         self.clusters = torch.full((len(points),), -1, device=points.device)
-        self.explained = 0.0
+        self.explained, self.steps = 0.0, 0
         self._margins = points.new_zeros(len(points))  # At least this much nearer to its centre than to any other.
         self._sums = torch.zeros_like(centres)
 
@@ -77,6 +88,7 @@ class Lloyd:
         if self.bounded:
             self._margins -= (moves + moves.max()).index_select(0, self.clusters)
         self.centres, self.explained = centres, float((counts * centres.square()).sum())
+        self.steps += 1
         return float(moves.square().sum())
 
     def _assign(self, indices: Tensor, seed: int) -> None:

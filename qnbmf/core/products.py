@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from qnbmf import cells, distributed
+from qnbmf import cells
 
 _PIECE_CELLS = 2**18  # Dense rows are converted in pieces that stay in the CPU's cache.
 _WORTH_COMPILING = 2**19  # Cells.
@@ -28,7 +28,7 @@ def rounded(rows: Tensor) -> Rounded:
     steps up to 2²⁴. So float32, which is twice as fast, gives it exactly, in any order and on any number of threads.
     """
     longest = cells.lengths(rows).max() if len(rows) else rows.new_zeros(())
-    step = _grid_step(distributed.all_max(longest), rows.shape[1]).to(rows)
+    step = _grid_step(longest, rows.shape[1]).to(rows)
     squares = rows.div_(step).round_().square()
     rows.mul_(step)
     area = step.double().square()

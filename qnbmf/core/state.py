@@ -1,7 +1,6 @@
 """What the alternation is told, what it is given, and what it carries from one step to the next."""
 
 import dataclasses
-import math
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self, TypeAlias, get_args
@@ -15,7 +14,7 @@ from torch.optim import Optimizer
 from qnbmf import distributed
 from qnbmf.core.objective import Objective
 from qnbmf.core.products import Rounded
-from qnbmf.core.search import Search, SearchMemory
+from qnbmf.core.schedule import Schedule, SearchMemory
 from qnbmf.core.statistics import Statistics
 from qnbmf.core.topk import TopK
 from qnbmf.errors import InputError, check_at_least
@@ -34,7 +33,7 @@ class Settings:
 
     Args:
         objective: The loss.
-        search: The search for a better minimum. By default there is none.
+        schedule: The search for a better minimum. By default there is none.
         optimizer: Makes the optimizer of the W step.
         start: How the factors are initialized.
         steps: Optimizer steps in each W step.
@@ -43,12 +42,13 @@ class Settings:
         keep_better: Whether a sample keeps its previous code when the new one is worse.
         reseed: Whether dead and duplicate parts start again.
         warm_start: Whether the same samples come in every epoch, so that their codes are worth keeping.
-        sample_fraction: What start="samples" multiplies samples by.
+        shrink: Multiplies the first parts. By default 0.2 for start="samples", and else 1.
+        tolerance: The fit ends once an epoch after the search changes the loss by less than this fraction.
         seed: The source of all randomness.
     """
 
     objective: Objective = field(default_factory=Objective)
-    search: Search = field(default_factory=Search)
+    schedule: Schedule = field(default_factory=Schedule)
     optimizer: Callable[[Iterable[Any]], Optimizer] = ClampedRMSprop
     start: Start = "rotation"
     steps: int = 100
@@ -57,26 +57,29 @@ class Settings:
     keep_better: bool = True
     reseed: bool = True
     warm_start: bool = True
-    sample_fraction: float = 0.2
+    shrink: float | None = None
+    tolerance: float = 0.0
     seed: int = 0
 
     def __post_init__(self) -> None:
         check_at_least(1, steps=self.steps)
-        check_at_least(0, final_rate=self.final_rate, seed=self.seed)
+        check_at_least(1e-6, shrink=self.shrink)
+        check_at_least(0, final_rate=self.final_rate, tolerance=self.tolerance, seed=self.seed)
         if self.start not in get_args(Start):
             raise InputError(f"start must be one of {get_args(Start)}, not {self.start!r}.")
 
     @classmethod
     def of(cls, **options: Any) -> Self:
         """Return the settings for `options` that are named as the arguments of `NBMF` are."""
-        of_objective = {entry.name: entry.name for entry in dataclasses.fields(Objective)}
-        of_search = {name: name for name in ("noise", "momentum", "restarts", "subset_steps")}
-        of_search["search_epochs"] = "epochs"
-        objective, search = (
-            {name: options.pop(option) for option, name in names.items() if option in options}
-            for names in (of_objective, of_search)
+        objective, schedule = (
+            {entry.name: options.pop(entry.name) for entry in dataclasses.fields(kind) if entry.name in options}
+            for kind in (Objective, Schedule)
         )
-        return cls(Objective(**objective), Search(**search), **options)
+        return cls(Objective(**objective), Schedule(**schedule), **options)
+
+    def within(self, epochs: int | None) -> Self:
+        """Return these settings with a schedule that ends within so many `epochs`. None sets no limit."""
+        return dataclasses.replace(self, schedule=self.schedule.within(epochs))
 
 
 @dataclass(frozen=True, eq=False)
@@ -153,16 +156,12 @@ class StoredCodes:
 
 @dataclass(eq=False)
 class Epoch:
-    """What the H steps of one epoch have gathered: statistics, each block's worst fitted rows, and the new codes.
-
-    At its end, `loss` is that of its codes under the basis of the W step.
-    """
+    """What the H steps of one epoch have gathered: statistics, each block's worst fitted rows, and the new codes."""
 
     statistics: Statistics
     worst: list[TopK]
     codes: list[StoredCodes] = field(default_factory=list)
     rows: int = 0
-    loss: float = math.nan
 
 
 @dataclass(eq=False)
@@ -179,6 +178,7 @@ class State:
         codes: The training codes of the last whole epoch, if they belong to the basis.
         statistics: What the last W step minimised the loss for.
         current: What the epoch under way has gathered, or the last one.
+        losses: For each whole epoch, the loss of its codes under the basis of its W step.
     """
 
     basis: Tensor
@@ -190,6 +190,7 @@ class State:
     codes: StoredCodes | None = None
     statistics: Statistics | None = None
     current: Epoch | None = None
+    losses: list[float] = field(default_factory=list)
 
     @classmethod
     def zeros(
@@ -202,7 +203,7 @@ class State:
         basis = zero_basis(rank, features, blocks, like)
         settings.objective.check_sizes(rank, features)
         offset = basis.new_zeros(blocks, features) if settings.objective.offset else None
-        return cls(basis, offset, SearchMemory(basis, offset) if settings.search.epochs else None, blocks)
+        return cls(basis, offset, SearchMemory(basis, offset) if settings.schedule.search_epochs else None, blocks)
 
     @property
     def rank(self) -> int:
@@ -219,7 +220,7 @@ class State:
 
     def history(self, settings: Settings) -> dict[str, Any]:
         """Return what an exact resume under `settings` needs beside the weights: all codes, and the statistics."""
-        history: dict[str, Any] = {}
+        history: dict[str, Any] = {"losses": self.losses[-1:]}
         if self.codes is not None:
             for name, values in (("codes", self.codes.bits), ("annealed", self.codes.annealed)):
                 history[name] = torch.tensor(values) if self.codes.of_all else distributed.joined(torch.tensor(values))
@@ -229,6 +230,7 @@ class State:
 
     def restore_history(self, history: dict[str, Any]) -> None:
         """Undo `history`, with any number of processes."""
+        self.losses = list(history.get("losses", ()))
         if "codes" in history:
             bits, annealed = (history[name].cpu().numpy().copy() for name in ("codes", "annealed"))
             self.codes = StoredCodes(bits, annealed, of_all=distributed.world_size() > 1)

@@ -6,7 +6,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from qnbmf import distributed
+from qnbmf import cells, distributed
 from qnbmf.core.products import Rounded, add_sums
 from qnbmf.errors import InputError
 
@@ -57,12 +57,9 @@ class Statistics:
         codes = torch.nn.functional.pad(codes.double(), (0, self.gram.shape[1] - self.rank), value=1)
         self.count += len(rows)
         self.known += len(rows)
-        if not rounded and has_missing(rows):
-            missing, rows, gaps = rows.isnan(), rows.nan_to_num(), self._allocated_gaps()[block].flatten(1)
-            self.known -= missing.sum(dim=0)
-            chunk = max(1, _OUTER_CELLS // gaps.shape[1])
-            for some_missing, some_codes in zip(missing.split(chunk), codes.split(chunk), strict=True):
-                gaps.addmm_(some_missing.T.double(), outer(some_codes))
+        if not rounded and cells.has_missing(rows):
+            self._add_gaps(cells.missing(rows), codes, block)
+            rows = cells.changed(rows, torch.nan_to_num)
         self.gram[block].addmm_(codes.T, codes)
         add_sums(self.cross[block], self.squares, rows, codes, rounded)
 
@@ -110,6 +107,18 @@ class Statistics:
         shared = self.gram[:, None, rows]
         return shared if self.gaps is None else shared - self.gaps[:, :, rows]
 
+    def _add_gaps(self, missing: Tensor, codes: Tensor, block: int) -> None:
+        """Add what the `missing` cells, which hold 1, take away from their columns' HᵀH."""
+        gaps = self._allocated_gaps()[block].flatten(1)
+        chunk = max(1, _OUTER_CELLS // gaps.shape[1])
+        self.known -= cells.sums(missing, dim=0)
+        if missing.is_sparse:
+            for samples, columns in missing.indices().split(chunk, dim=1):
+                gaps.index_add_(0, columns, outer(codes[samples]))
+        else:
+            for some_missing, some_codes in zip(missing.split(chunk), codes.split(chunk), strict=True):
+                gaps.addmm_(some_missing.T, outer(some_codes))
+
     def _allocated_gaps(self) -> Tensor:
         if self.gaps is None:
             if (needed := 8 * self.gram.numel() * self.features) > _MAX_GAP_BYTES:
@@ -119,8 +128,3 @@ class Statistics:
                 )
             self.gaps = self.gram.new_zeros(self.blocks, self.features, *self.gram.shape[1:])
         return self.gaps
-
-
-def has_missing(rows: Tensor) -> bool:
-    """Whether any cell of `rows` is NaN. Sparse rows have none."""
-    return not rows.is_sparse and bool(rows.numel()) and bool(rows.max().isnan())

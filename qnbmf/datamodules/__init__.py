@@ -13,6 +13,7 @@ from qnbmf.datamodules.named import (
     MNISTDataModule,
 )
 from qnbmf.datamodules.planted import PlantedDataModule
+from qnbmf.datamodules.samples import Samples, Source
 from qnbmf.datamodules.tables import TableDataModule
 
 __all__ = [
@@ -27,6 +28,8 @@ __all__ = [
     "MNISTDataModule",
     "NumpyDataModule",
     "PlantedDataModule",
+    "Samples",
+    "Source",
     "SourceDataModule",
     "TableDataModule",
 ]

@@ -14,11 +14,11 @@ from qnbmf.datamodules import limits
 from qnbmf.datamodules.bad_cells import check_cells
 from qnbmf.datamodules.base import DataModule
 from qnbmf.datamodules.matching import class_numbers, matched
+from qnbmf.datamodules.pixels import WHITE
 from qnbmf.datamodules.samples import Samples, Source
 from qnbmf.errors import InputError
 from qnbmf.schema import CHANNELS, Schema
 
-_WHITE = {np.dtype(np.uint8): 255.0, np.dtype(np.uint16): 65535.0}
 _GLANCE = 1000  # The samples that tell whether pixels run from 0 to 1.
 
 
@@ -112,7 +112,7 @@ def source_of(
         name: Samples(
             data,
             class_numbers(given[name], class_names) if name in given else None,
-            divisor=_WHITE.get(data.dtype, 1.0) if unit_pixels else 1.0,
+            divisor=WHITE.get(data.dtype.type, 1) if unit_pixels else 1.0,
         )
         for name, data in shaped.items()
     }
@@ -164,7 +164,7 @@ def _groups(groups: Any, samples: int) -> NDArray[Any]:
 def _has_unit_pixels(data: Any, trained: Schema | None, observed: Any) -> bool:
     if data.ndim != 4 or (trained and not trained.unit_pixels):
         return False
-    if data.dtype in _WHITE:
+    if data.dtype.type in WHITE:
         return True
     seen = True if observed is None else observed[:_GLANCE] != 0
     peak = np.fmax.reduce(data[:_GLANCE], axis=None, initial=0, where=seen)

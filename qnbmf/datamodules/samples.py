@@ -73,14 +73,24 @@ class Samples(Dataset[tuple[Tensor, ...]]):
     def suited_to(self, model: Any) -> Self:
         """Return this set with the batches that `model` can take.
 
-        They are float64 if `model.takes_float64`, and sparse if `model.takes_sparse` and the data is large and mostly
-        empty.
+        They are float64 if `model.takes_float64`, or if the data is and `model.centres_samples`. They are sparse if
+        `model.takes_sparse` and the data is large and mostly empty.
         """
-        suited = dataclasses.replace(self, dtype=np.float64) if getattr(model, "takes_float64", False) else self
-        if not sparse.issparse(self.data) or self.observed is not None or not getattr(model, "takes_sparse", False):
-            return suited
-        worth_it = math.prod(self.data.shape) > max(_DENSE_CELLS, 20 * self.data.nnz)
-        return dataclasses.replace(suited, stays_sparse=worth_it and not np.isnan(self.data.data).any())
+        suited = self.exact() if getattr(model, "centres_samples", False) else self
+        suited = dataclasses.replace(self, dtype=np.float64) if getattr(model, "takes_float64", False) else suited
+        return suited.kept_sparse() if getattr(model, "takes_sparse", False) else suited
+
+    def exact(self) -> Self:
+        """Return this set with batches of float64, if its data has that many digits."""
+        return self if np.can_cast(self.data.dtype, np.float32) else dataclasses.replace(self, dtype=np.float64)
+
+    def kept_sparse(self) -> Self:
+        """Return this set with sparse batches, if its data is large and mostly empty."""
+        if not sparse.issparse(self.data) or self.observed is not None:
+            return self
+        return dataclasses.replace(
+            self, stays_sparse=math.prod(self.data.shape) > max(_DENSE_CELLS, 20 * self.data.nnz)
+        )
 
     @property
     def large_batch(self) -> int:

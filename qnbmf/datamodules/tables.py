@@ -68,7 +68,6 @@ class TableDataModule(FileDataModule):
         form: What the file turned out to be: "wide", "long", "baskets", "words" or "matrix". A transposed table is
             "wide", and "matrix" stands for .h5ad, Matrix Market, 10x and numbers with files of names.
         category_features: For each category column, the indices of the features that stand for its values.
-        sample_of_row: For a long table, the index of each row's sample, or -1 for a row that names none. Else None.
     """
 
     def __init__(
@@ -126,7 +125,6 @@ class TableDataModule(FileDataModule):
         self.annotations: pd.DataFrame | None = None
         self.form: Form = "wide"
         self.category_features: dict[str, list[int]] = {}
-        self.sample_of_row: np.ndarray | None = None
         self._frame: pd.DataFrame | None = None
 
     @classmethod
@@ -143,7 +141,7 @@ class TableDataModule(FileDataModule):
         with activity(f"Reading {self.path}"):
             table = self._read_table(trained)
         self.notes, self.annotations = table.notes, table.annotations
-        self.form, self.category_features, self.sample_of_row = table.form, table.category_features, table.sample_of_row
+        self.form, self.category_features = table.form, table.category_features
         classes = () if table.labels is None else tuple(sorted(map(str, np.unique(table.labels)), key=natural))
         try:
             source = source_of({"samples": (table.data, table.labels)}, trained, table.observed, classes)

@@ -9,9 +9,12 @@ from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from qnbmf.datamodules import TableDataModule, limits
+from qnbmf.datamodules import SourceDataModule, TableDataModule, limits
+from qnbmf.datamodules.samples import Samples, Source
 from qnbmf.errors import InputError
 from qnbmf.schema import Schema
+from qnbmf.workflows.analysis import Result, analyse
+from qnbmf.workflows.recipes import Request
 
 
 class Estimator(BaseEstimator):
@@ -89,6 +92,12 @@ class Estimator(BaseEstimator):
 
     def _schema(self, X: Any) -> Schema:
         return Schema(X.shape[1:], feature_names=self._features, has_missing=bool(np.isnan(cells(X).min(initial=0))))
+
+    def _analyse(self, schema: Schema, samples: Samples, request: Request) -> Result:
+        result = analyse(SourceDataModule(Source(schema, samples), seed=self._seed()), request)
+        result.model.missing_allowed |= not schema.is_image  # New rows may have gaps even if these had none.
+        self.notes_ = self.notes_ + result.wild_cells
+        return result
 
     def _seed(self) -> int:
         generator = check_random_state(self.random_state)

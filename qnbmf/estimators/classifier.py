@@ -19,11 +19,11 @@ from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.estimators import images
 from qnbmf.estimators.base import Estimator, check_counts
-from qnbmf.models.recommended import PHOTO_SIDE, recommended_classifier, recommended_for_photos
-from qnbmf.preprocessing.backbones import DEFAULT_SIDE
+from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE
 from qnbmf.schema import Schema
 from qnbmf.training import quiet
-from qnbmf.workflows.fitting import adjusted, predict, train_recipe
+from qnbmf.workflows.fitting import predict
+from qnbmf.workflows.recipes import PHOTO_SIDE, Request
 
 
 class PartsClassifier(ClassifierMixin, Estimator):
@@ -80,14 +80,11 @@ class PartsClassifier(ClassifierMixin, Estimator):
         if len(classes) < 2:
             raise InputError("PartsClassifier needs samples of two or more classes, and y has only 1 class.")
         schema = dataclasses.replace(schema, class_names=tuple(map(str, classes)))
-        if self._has_backbone:
-            recipe = adjusted(recommended_for_photos(True, self._seed()), backbone=self._network)
-        else:
-            recipe = recommended_classifier(schema, len(labels), self._seed())
-        recipe = adjusted(recipe, self.max_iter, rank=self.n_components, annealer=self.annealer)
-        model = train_recipe(recipe, schema, dataclasses.replace(samples, labels=labels))
-        model.missing_allowed |= not schema.is_image  # New rows may have gaps even if these had none.
-        self.classes_, self.n_iter_, self.model_ = classes, recipe.epochs, model
+        network = (DEFAULT_BACKBONE if self._network is None else self._network) if self._has_backbone else None
+        rank, epochs = (None if own is None else int(own) for own in (self.n_components, self.max_iter))
+        request = Request(classify=True, rank=rank, epochs=epochs, annealer=self.annealer, backbone=network)
+        result = self._analyse(schema, dataclasses.replace(samples, labels=labels), request)
+        self.classes_, self.n_iter_, self.model_ = classes, result.recipe.epochs, result.model
         return self
 
     @quiet(compiling=False)
@@ -111,7 +108,7 @@ class PartsClassifier(ClassifierMixin, Estimator):
     def _training_samples(self, X: Any) -> tuple[Samples, Schema]:
         """Return `X` checked, and decide on the backbone. Photos and images of several sizes are brought to one."""
         self.__dict__.pop("model_", None)
-        self._has_backbone, self._resizing, self._given_shape = False, None, None
+        self._has_backbone, self._resizing, self._given_shape, self.notes_ = False, None, None, []
         if not images.holds_images(X):
             X = self._samples(X, reset=True)
             if X.ndim == 2 and self._network is not None:

@@ -9,41 +9,45 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.utils import Tags, check_array
 from sklearn.utils.validation import check_is_fitted
 
-from qnbmf.annealers import Annealer, AutoAnnealer
+from qnbmf.annealers import Annealer
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.estimators.base import Estimator, cells, check_counts
-from qnbmf.models import NBMF
 from qnbmf.preprocessing.scaling import SHIFTING, Scaling
-from qnbmf.report.findings import Trust
 from qnbmf.report.parts import feature_names
-from qnbmf.structure.kinds import Kind
+from qnbmf.structure.trust import Trust
 from qnbmf.training import quiet
-from qnbmf.workflows.filling import Columns, check_filling
-from qnbmf.workflows.fitting import adjusted, batches, predict, train_recipe, wild_cell_notes
-from qnbmf.workflows.rank import choose_rank
-from qnbmf.workflows.survey import Survey
+from qnbmf.workflows.filling import Guesser
+from qnbmf.workflows.fitting import batches, predict
+from qnbmf.workflows.recipes import Kind, Request
 
 
 class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estimator):
     """X ≈ codes @ components_ + intercept_, with codes of 0 and 1. NaN marks a missing cell.
 
+    The model follows from the arguments. An array is taken to have one unit, and each column of a data frame its own.
+    The parts are nonnegative, unless X has negative values.
+
     Args:
-        n_components: The number of parts, or "auto" to choose it from which parts are stable and supported.
+        n_components: The number of parts, or "auto" to try several and take the one with the best score.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
-        kind: What X holds, which decides how the codes are found. By default its values tell. "plain" reconstructs the
-            cells as closely as it can.
+        kind: How rows are compared. "plain" fits the values as they are. "counts" fits each row's proportions, so that
+            a large row and a small one with the same mix get the same parts. "baskets" finds columns that occur
+            together. "ratings" is for a table whose cells are mostly missing. "auto" goes by the width of X, as the
+            command does.
+        exclusive: Whether each sample has exactly one part, as in k-means.
         n_init: The number of starts, of which the best is kept. By default it suits the kind.
-        max_iter: The most epochs on all samples. By default it suits the data, of which a large set gives a subset.
-        scaling: How X is scaled inside the model. Any but "auto" implies the kind "plain".
-        annealer: Finds the codes in the epochs and in `transform`. `AutoAnnealer()` by default. The choice of rank, the
-            search for groups and the refits stay on the local solver.
+        max_iter: The most epochs, and so the most passes over X that call the annealer. By default it suits the data,
+            of which a large set gives a subset.
+        scaling: How X is scaled inside the model, for the kind "plain".
+        annealer: Finds the codes in the epochs and in `transform`. `AutoAnnealer()` by default. A paid one gets plain
+            alternation. The start, the choice of rank and the refits stay on the local solver.
 
     Attributes:
         components_: The parts in the units of X, shape (n_components_, features).
         intercept_: What every sample has beside its parts, shape (features,). For many tables it is zero.
         stability_, supported_, verdicts_: Which parts to trust. They take further fits, made when one is first read.
-        kind_: The kind that was given or found.
+        kind_: The kind that was given, or that "auto" chose.
         feature_names_: The name of each column of `components_`. A column of categories has one for each.
         notes_: What was guessed about a data frame's columns, and any wild cells.
         n_components_: The number of parts.
@@ -57,59 +61,49 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         n_components: int | Literal["auto"] = 8,
         random_state: Any = None,
         *,
-        kind: Kind | Literal["auto"] = "auto",
+        kind: Kind | Literal["auto"] = "plain",
+        exclusive: bool = False,
         n_init: int | None = None,
         max_iter: int | None = None,
         scaling: Scaling = "auto",
         annealer: Annealer | None = None,
     ) -> None:
         self.n_components, self.random_state, self.kind, self.n_init = n_components, random_state, kind, n_init
-        self.max_iter, self.scaling, self.annealer = max_iter, scaling, annealer
+        self.exclusive, self.max_iter, self.scaling, self.annealer = exclusive, max_iter, scaling, annealer
 
+    @quiet(compiling=False)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the parts of `X`, shape (samples, features). `y` is ignored."""
-        return self._fit(X, self.kind)
+        rank = None if self.n_components == "auto" else self.n_components or 0
+        check_counts(n_components=rank, n_init=self.n_init, max_iter=self.max_iter)
+        X = self._validated(X, reset=True)
+        starts, epochs, rank = (None if own is None else int(own) for own in (self.n_init, self.max_iter, rank))
+        request = Request(False, rank, self.kind, bool(self.exclusive), starts, epochs, self.scaling, self.annealer)
+        schema, samples = self._schema(X), Samples(X)
+        result = self._analyse(schema, samples, request)
+        assert result.survey is not None
+        model = result.model
+        self._judgement = result.survey.judgement(model)
+        self._guesser = Guesser.of(result, samples, model.seed, own=True) if schema.has_missing else None
+        self.kind_, self.rank_choice_ = result.request.kind, result.rank_choice
+        self.feature_names_ = np.array(feature_names(schema), object)
+        self.n_components_, self.n_iter_, self.model_ = model.rank, model.state.epoch, model
+        self._take_factors(np.float32 if X.dtype == np.float32 else np.float64)
+        return self
 
     @quiet(compiling=False)
     def partial_fit(self, X: Any, y: Any = None) -> Self:
         """Learn from one more batch `X`. Earlier batches fade, but are not forgotten. `y` is ignored.
 
-        The first call is a `fit`, by default of the kind "plain". It settles the scaling and the verdicts on the parts,
-        so its batch should be a fair sample.
+        The first call is a `fit`. It settles the scaling and the verdicts on the parts, so its batch should be a fair
+        sample.
         """
         if not hasattr(self, "model_"):
-            return self._fit(X, "plain" if self.kind == "auto" else self.kind)
+            return self.fit(X)
         samples = Samples(self._validated(X, reset=False)).suited_to(self.model_)
         self.model_.learn_more([self.model_.rows(batch) for batch in batches(samples)])
         self._take_factors(self.components_.dtype)
         self.n_iter_ += 1
-        return self
-
-    @quiet(compiling=False)
-    def _fit(self, X: Any, kind: str) -> Self:
-        asked = None if self.n_components == "auto" else self.n_components or 0
-        check_counts(n_components=asked, n_init=self.n_init, max_iter=self.max_iter)
-        X, seed = self._validated(X, reset=True), self._seed()
-        schema, samples = self._schema(X), Samples(X)
-        survey = Survey(schema, samples, seed, asked and int(asked), kind, self.scaling)
-        choice = None if asked else choose_rank(survey)
-        rank, is_default = (
-            choice.rank if choice else int(self.n_components),
-            isinstance(self.annealer, AutoAnnealer | None),
-        )
-        recipe = survey.recipe(rank, self.n_init, self.max_iter, quick=is_default)
-        model = train_recipe(adjusted(recipe, annealer=self.annealer), schema, samples)
-        assert isinstance(model, NBMF)
-        model.missing_allowed = True  # New samples may have gaps even if these had none.
-        self._judgement = survey.judgement(model)
-        self._columns = Columns.of(samples, model) if schema.has_missing else None
-        self._slopes = check_filling(recipe, schema, samples, seed)[1] if schema.has_missing else 1.0
-        has_unseen_rows = "train_size" in recipe.data and not survey.is_pixels
-        self.notes_ = self.notes_ + (wild_cell_notes(model, samples) if has_unseen_rows else model.notes)
-        self.kind_, self.rank_choice_ = survey.kind, choice
-        self.feature_names_ = np.array(feature_names(schema), object)
-        self.n_components_, self.n_iter_, self.model_ = model.rank, model.state.epoch, model
-        self._take_factors(np.float32 if X.dtype == np.float32 else np.float64)
         return self
 
     @property
@@ -119,12 +113,12 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
 
     @property
     def supported_(self) -> NDArray[np.bool_]:
-        """For each part, whether it ties columns together beyond what shuffled columns give."""
-        return self._trust().support.supported
+        """For each part, whether it is better than chance: its columns go together more than shuffled ones do."""
+        return self._trust().supported
 
     @property
     def verdicts_(self) -> list[str]:
-        """For each part, "trusted" if it is supported and stable, and else what it lacks."""
+        """For each part, "trusted" if it is a stable and distinct group, and else a few words on what it lacks."""
         return self._trust().verdicts
 
     @quiet(compiling=False)
@@ -157,15 +151,15 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
             values = self.model_.scaler.inverse(torch.tensor(codes).float() @ self.model_.parts).numpy()
         else:
             values = codes @ self.components_ + self.intercept_
-        if self._columns is not None:
-            values = self._columns.guesses(torch.from_numpy(values), self._slopes).numpy()
+        if self._guesser is not None:
+            values = self._guesser.columns.guesses(torch.from_numpy(values), self._guesser.slopes).numpy()
         return values.astype(self.components_.dtype)
 
     @quiet(compiling=False)
     def score(self, X: Any, y: Any = None) -> float:
         """Return minus the mean squared error of the known cells of `X`, as reconstructed. `y` is ignored."""
         total = known = 0.0
-        for batch in batches(Samples(self._validated(X, reset=False))):
+        for batch in batches(Samples(self._validated(X, reset=False)).exact()):
             total += float((batch - self.model_.reconstruct(batch)).double().square().nansum())
             known += float((~batch.isnan()).sum())
         return -total / max(1.0, known)

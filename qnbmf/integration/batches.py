@@ -53,6 +53,13 @@ def is_last_epoch(trainer: Trainer) -> bool:
     return trainer.current_epoch + 1 == trainer.max_epochs or trainer.global_step == trainer.max_steps
 
 
+def planned_epochs(trainer: Trainer) -> int | None:
+    """Return the most epochs that the Trainer gives a model which takes one step in each, or None without a limit."""
+    return min(
+        (limit for limit in (trainer.max_epochs, trainer.max_steps) if limit is not None and limit >= 0), default=None
+    )
+
+
 def extra_pass(model: LightningModule, loader: Any, limit: float = math.inf) -> Iterator[tuple[Tensor, Tensor | None]]:
     """Yield the samples and the labels of a loader's first batches as a step gets them, without disturbing the run."""
     if isinstance(loader, Iterator):

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Any, ClassVar, Self
 
 import torch
 from lightning.pytorch import Callback, LightningModule
@@ -15,7 +15,8 @@ from lightning.pytorch.cli import OptimizerCallable
 from torch import Tensor
 from torch.optim import Optimizer
 
-from qnbmf import cells, checkpoints, distributed
+from qnbmf import cells, checkpoints, distributed, migrations
+from qnbmf.chain import Outputs as Outputs
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.integration import logs, paid, resuming, trainer_settings
 from qnbmf.integration.batches import TrainingData, unpack
@@ -26,9 +27,6 @@ from qnbmf.preprocessing.scaling import Scaler, Scaling, check_sign
 from qnbmf.qubo import derive_seed
 from qnbmf.schema import Schema, resolve_seed
 from qnbmf.spending import Cost, Meter
-
-# One row for each sample, under "codes", "probabilities" or "clusters", as each applies.
-Outputs: TypeAlias = dict[str, Tensor]
 
 
 class Model(LightningModule, ABC):
@@ -50,12 +48,12 @@ class Model(LightningModule, ABC):
 
     # Whether an epoch only adds up sums. Our datamodules then send large batches, always in the same order.
     sums_over_epoch: ClassVar[bool] = False
-    needs_labels: ClassVar[bool] = False
-    takes_missing: ClassVar[bool] = False
     takes_autocast: ClassVar[bool] = False
     # Arguments that stay out of the hyperparameters, so that no checkpoint can choose them.
     unsaved: ClassVar[tuple[str, ...]] = ("annealer", "optimizer", "penalty")
+    needs_labels = False
     needs_nonnegative = False
+    takes_missing = False
     takes_sparse = False  # Whether a batch may stay a sparse tensor.
 
     schema: Schema
@@ -122,6 +120,11 @@ class Model(LightningModule, ABC):
         """Whether the model works in float64, so that batches should not be rounded to float32."""
         return self.dtype == torch.float64
 
+    @property
+    def centres_samples(self) -> bool:
+        """Whether the model subtracts a level from its samples, whose digits should not be rounded away before."""
+        return hasattr(self, "scaler") and self.scaler.subtracts
+
     def forward(self, samples: Tensor) -> Outputs:
         """Return the outputs for a batch of samples."""
         with inference(self):
@@ -137,7 +140,7 @@ class Model(LightningModule, ABC):
             decoded = self.decode(self(samples) if outputs is None else outputs)
         if decoded is None:
             raise InputError(f"{type(self).__name__} does not reconstruct samples.")
-        return self.scaler.inverse(decoded, self.unscaled_rows(samples).to(decoded.dtype)).reshape(samples.shape)
+        return self.scaler.inverse(decoded, self.unscaled_rows(samples)).reshape(samples.shape)
 
     def adopt(self, schema: Schema) -> None:
         """Size the model for data of `schema`."""
@@ -153,11 +156,10 @@ class Model(LightningModule, ABC):
         self.to(self.device, torch.float64 if self.takes_float64 else None)
 
     def unscaled_rows(self, samples: Tensor) -> Tensor:
-        """Check and flatten `samples`. They become float32, unless they are float64."""
+        """Check and flatten `samples`, and make them floats."""
         if not hasattr(self, "schema"):
             raise _not_trained(self)
-        rows = torch.as_tensor(samples).to(self.device)
-        rows = rows if rows.dtype == torch.float64 else rows.float()
+        rows = cells.as_floats(torch.as_tensor(samples).to(self.device), self.centres_samples or self.takes_float64)
         if rows.is_sparse:
             rows = rows.coalesce() if self.takes_sparse else rows.to_dense()
         rows = rows.flatten(1) if rows.ndim > 1 else rows[None]
@@ -168,7 +170,7 @@ class Model(LightningModule, ABC):
     def rows(self, samples: Tensor) -> Tensor:
         """Check, flatten and scale `samples`."""
         rows = self.unscaled_rows(samples)
-        return self.scaler(rows.to(self.scaler.divisor.dtype))
+        return self.scaler(rows)
 
     def rows_and_labels(self, batch: Any) -> tuple[Tensor, Tensor | None]:
         """Return a batch's rows, and its labels if it has any."""
@@ -187,6 +189,7 @@ class Model(LightningModule, ABC):
 
     def setup(self, stage: str) -> None:
         trainer_settings.check_hardware(self.trainer)
+        distributed.use(process_group(self))
         self.trainer.num_sanity_val_steps = 0  # It would spend annealer calls on a model that has learnt nothing.
         self.training_data, self._saved_optimizer = TrainingData(self, self.sums_over_epoch), None
         self._collected.clear()
@@ -200,6 +203,7 @@ class Model(LightningModule, ABC):
 
     def teardown(self, stage: str) -> None:
         self.batch_start = 0
+        distributed.use(None)
 
     def configure_callbacks(self) -> list[Callback]:
         return paid.guards(self.trainer, self) + logs.comparable_logs(self.trainer)
@@ -281,7 +285,8 @@ class Model(LightningModule, ABC):
 
     def get_extra_state(self) -> Tensor:
         schema = getattr(self, "schema", None)
-        return checkpoints.pack({"schema": schema, "scaling": self.scaling, "trained": self.is_initialized})
+        facts = {"schema": schema, "scaling": self.scaling, "trained": self.is_initialized}
+        return checkpoints.pack(facts | {"format": checkpoints.FORMAT_VERSION})
 
     def set_extra_state(self, state: Tensor) -> None:
         self.is_initialized = checkpoints.unpack(state)["trained"]
@@ -308,6 +313,9 @@ class Model(LightningModule, ABC):
             raise InputError(
                 f"The checkpoint does not fit these settings: {details} Use the settings that it was trained with."
             ) from error
+        has_nan = any(values.isnan().any() for values in self.buffers())
+        if has_nan or not all(values.isfinite().all() for values in self.parameters()):
+            raise InputError("The checkpoint holds weights that are not numbers: its fit diverged. Use an earlier one.")
         self._saved_optimizer = record["optimizer"]
         self.last_trained_epoch = logs.last_epoch(checkpoint)
 
@@ -326,6 +334,11 @@ class Model(LightningModule, ABC):
         """
         overrides.pop("weights_only", None)  # It always is.
         return checkpoints.restore(checkpoints.read(checkpoint_path), cls, **overrides).to(map_location).eval()
+
+
+def process_group(model: Model) -> Any:
+    """Return the processes that share the model's run: all, if its Trainer has several, and else None."""
+    return torch.distributed.group.WORLD if model.trainer.world_size > 1 else None
 
 
 def _not_trained(model: Model) -> InputError:
@@ -358,3 +371,7 @@ def _size_from_state_dict(model: Model, state_dict: dict[str, Tensor], prefix: s
     _check_schema(model, saved := Schema(**facts["schema"]))
     if getattr(model, "schema", None) != saved:
         model.adopt(saved)
+    if "format" not in facts:
+        old = {name.removeprefix(prefix): state_dict.pop(name) for name in list(state_dict) if name.startswith(prefix)}
+        migrations.upgrade_weights(old, model.state_dict(), model.hparams)
+        state_dict.update({prefix + name: values for name, values in old.items()})

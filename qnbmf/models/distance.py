@@ -35,6 +35,8 @@ class DistanceClassifier(CircuitModel, GradientClassifier):
         optimizer: Makes the optimizer. By default, Adam at a rate of 0.01.
     """
 
+    centres_samples = True
+
     spread: Tensor  # The root mean square of the training points' coordinates, which the layer sees as 1.
 
     def __init__(
@@ -81,13 +83,19 @@ class DistanceClassifier(CircuitModel, GradientClassifier):
             )
         return encoder.requires_grad_(False)
 
+    def rows(self, samples: Tensor) -> Tensor:
+        if self.scaling != "none":
+            return super().rows(samples)
+        rows = self.unscaled_rows(samples)  # They keep their digits until the projection has centred them.
+        return rows.double() if self.takes_float64 else rows
+
     def _encoded(self, rows: Tensor) -> Tensor:
         return rows if self.encoder is None else self.encoder(rows)["codes"].to(rows.dtype)
 
     def logits(self, rows: Tensor) -> Tensor:
         points = self.projection(self._encoded(rows)) / self.spread
         seed = derive_seed(self.seed, self.global_step) if self.training else self.seed
-        return self.layer(points, seed).to(rows.dtype)
+        return self.layer(points, seed).to(self.dtype)
 
     def initialize(self) -> None:
         batches = list(self.training_batches())

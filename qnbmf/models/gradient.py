@@ -14,10 +14,14 @@ from qnbmf.qubo import derive_seed
 
 
 class GradientClassifier(Model):
-    """Minimises the cross-entropy over shuffled batches. A subclass implements `logits` and sets `make_optimizer`."""
+    """Minimises the cross-entropy over shuffled batches. A subclass implements `build` and `logits`.
+
+    It trains with Adam, unless the subclass sets `make_optimizer`.
+    """
 
     needs_labels = True
     takes_autocast = True
+    make_optimizer: Any = torch.optim.Adam
 
     @abstractmethod
     def logits(self, rows: Tensor) -> Tensor:
@@ -38,7 +42,7 @@ class GradientClassifier(Model):
                 module.training = True
 
     def infer(self, rows: Tensor) -> Outputs:
-        return {"probabilities": self.logits(rows).to(rows.dtype).softmax(dim=1)}
+        return {"probabilities": self.logits(rows).to(self.dtype).softmax(dim=1)}
 
     def random_generator(self) -> torch.Generator:
         """Return a generator for this training step, the same again after a resume."""
@@ -50,6 +54,6 @@ class GradientClassifier(Model):
         if labels is None:
             raise InputError(f"{type(self).__name__} needs labels to train.")
         logits, penalty = self.logits_and_penalty(rows)
-        self.metrics.add_predictions(logits.detach().to(rows.dtype).softmax(dim=1), labels)
+        self.metrics.add_predictions(logits.detach().to(self.dtype).softmax(dim=1), labels)
         # A process's part of the last batch can be empty, and the mean of nothing is NaN.
         return functional.cross_entropy(logits, labels, reduction="sum") / max(1, len(labels)) + penalty

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from qnbmf import distributed
-from qnbmf.core.kmeans import Lloyd, plus_plus
+from qnbmf.core.kmeans import Lloyd, by_size, plus_plus
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
@@ -19,6 +19,7 @@ from qnbmf.spending import Cost
 _EXACT_STEPS = 30
 _PATIENCE = 5  # Noisy centres never rest, so such a run ends after this many steps without a lower inertia.
 _ROUNDING = 1e-20
+_TIE = 1e-9  # Restarts whose inertias differ by less than this fraction of the total are equally good.
 
 
 class QuantumKMeans(CircuitModel, EpochModel):
@@ -26,6 +27,7 @@ class QuantumKMeans(CircuitModel, EpochModel):
 
     The training points are held in memory. Each epoch takes `steps` of Lloyd's steps in every restart, and the one
     with the least inertia, Σ‖point − its centre‖², answers. The fit stops once all restarts have converged.
+    Unless `init` gives the centres, clusters are numbered by size, and those of equal size by their first sample.
 
     Args:
         clusters: The number of clusters. By default, that of the data's classes, or else 8.
@@ -40,6 +42,7 @@ class QuantumKMeans(CircuitModel, EpochModel):
     gains: Tensor  # For each restart, how far its inertia lies below Σ‖point‖²: now, and at best.
     stalls: Tensor  # For each restart, its steps without progress. `_PATIENCE` means that it is over.
     steps_taken: Tensor
+    chosen: Tensor
 
     def __init__(
         self,
@@ -69,8 +72,8 @@ class QuantumKMeans(CircuitModel, EpochModel):
 
     @property
     def best(self) -> int:
-        """The restart with the least inertia."""
-        return int(self.gains[:, 0].argmax())
+        """The first of the restarts with the least inertia."""
+        return int(self.chosen)
 
     @property
     def centres(self) -> Tensor:
@@ -95,6 +98,7 @@ class QuantumKMeans(CircuitModel, EpochModel):
         self.runs = nn.Parameter(torch.zeros(self.restarts, shape[0], self.projection.width, dtype=torch.float64))
         self.register_buffer("gains", torch.zeros(self.restarts, 2, dtype=torch.float64))
         self.register_buffer("stalls", torch.zeros(self.restarts, dtype=torch.int64))
+        self.register_buffer("chosen", torch.tensor(0))
         self.register_buffer("steps_taken", torch.zeros(self.restarts, dtype=torch.int64))
 
     def infer(self, rows: Tensor) -> Outputs:
@@ -145,6 +149,7 @@ class QuantumKMeans(CircuitModel, EpochModel):
     def update(self) -> None:
         for restart in range(self.restarts):
             self._advance(restart)
+        self.chosen.copy_((self.gains[:, 0] >= self.gains[:, 0].max() - _TIE * self._squares).byte().argmax())
         inertia = max(0.0, self._squares - float(self.gains[self.best, 0]))
         self.metrics.add_ratio("inertia", inertia * self.scaler.unit**2, 1)
         if self.labels is not None and self.best in self.assigned:
@@ -166,6 +171,9 @@ class QuantumKMeans(CircuitModel, EpochModel):
             self.steps_taken[restart] += 1
             self.gains[restart] = self.gains.new_tensor([run.explained, max(record, run.explained)])
             self.runs[restart], self.assigned[restart] = run.centres, run.clusters
+        if self.init is None and run.steps:
+            order = by_size(run.clusters, self.references)
+            self.runs[restart], self.assigned[restart] = run.centres[order], order.argsort()[run.clusters]
 
     def score(self, rows: Tensor, labels: Tensor | None, outputs: Outputs) -> None:
         offsets = self.projection(rows) - self.runs.detach()[self.best][outputs["clusters"]]

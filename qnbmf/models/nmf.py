@@ -1,18 +1,18 @@
 """Nonnegative matrix factorization, as a baseline."""
 
-import time
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
 from qnbmf import checkpoints, distributed
+from qnbmf.coder import RealCoder
 from qnbmf.core import Statistics, nmf, streams
 from qnbmf.core.objective import stacked
 from qnbmf.core.products import correlate
 from qnbmf.core.state import zero_basis
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.models.base import Outputs
+from qnbmf.models.base import Outputs, process_group
 from qnbmf.models.factorization import Factorization
 
 
@@ -46,18 +46,16 @@ class NMF(Factorization):
         self._fingerprints = torch.zeros(0, dtype=torch.float64)  # Of the rows behind `codes`. NaN matches any.
         self._holds_all_codes = False
         self._gathered: list[tuple[Tensor, Tensor]] = []
+        self.compose()
 
     def build(self) -> None:
+        super().build()
         self.basis = zero_basis(self.rank, self.width)
 
-    def _improve(self, rows: Tensor, start: Tensor | None = None) -> Tensor:
-        began, steps = time.perf_counter(), self.encoding_steps if start is None else 1
-        codes = nmf.improve_codes(rows, self.basis[:, : rows.shape[1]], self.update_factor, steps, start)
-        self.metrics.add_total("solver_seconds", time.perf_counter() - began)
-        return codes
-
-    def infer(self, rows: Tensor) -> Outputs:
-        return {"codes": self._improve(rows)}
+    def coder(self) -> RealCoder:
+        return RealCoder(
+            self.basis.detach(), metrics=self.metrics, update=self.update_factor, steps=self.encoding_steps
+        )
 
     def _gather(self, rows: Tensor, codes: Tensor, fingerprints: Tensor) -> None:
         self._statistics.add(rows, codes)
@@ -94,9 +92,9 @@ class NMF(Factorization):
         is_new = torch.ones(len(rows), dtype=torch.bool).index_fill_(0, same, False)
         start = stored[same].where(stored[same].any(dim=1, keepdim=True), self.rank**-0.5)  # Zero would stay zero.
         codes = rows.new_empty(len(rows), self.rank)
-        codes[same] = self._improve(rows[same] if is_new.any() else rows, start)
+        codes[same] = self.coder().improved(rows[same] if is_new.any() else rows, start)
         if is_new.any():
-            codes[is_new] = self._improve(rows[is_new])
+            codes[is_new] = self.coder().improved(rows[is_new], None)
         self._gather(rows, codes, fingerprints)
         self.metrics.add_codes(codes)
         return {"codes": codes}
@@ -110,7 +108,8 @@ class NMF(Factorization):
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         for name, values in (("codes", self.codes), ("fingerprints", self._fingerprints)):
-            checkpoint["qnbmf"][name] = values if self._holds_all_codes else distributed.joined(values)
+            with distributed.over(process_group(self)):
+                checkpoint["qnbmf"][name] = values if self._holds_all_codes else distributed.joined(values)
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)

@@ -13,7 +13,7 @@ from qnbmf.output.files import flush_to_disk
 MANIFEST = ".qnbmf-files.json"
 FORMAT_VERSION = 1
 
-Kind = Literal["model", "predictions", "comparison", "run"]
+Kind = Literal["model", "predictions", "comparison", "benchmark", "run"]
 
 
 @dataclass(frozen=True)

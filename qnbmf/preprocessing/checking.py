@@ -18,7 +18,7 @@ def check_rows(rows: Tensor, schema: Schema, *, nonnegative: bool, missing: bool
     if not first_bad_cell(ends.cpu().numpy(), nonnegative=nonnegative, missing=False):
         return
     values = stored.cpu().numpy()
-    if fault := first_bad_cell(values, nonnegative=nonnegative, missing=missing and not rows.is_sparse):
+    if fault := first_bad_cell(values, nonnegative=nonnegative, missing=missing):
         index, complaint = fault
         sample, feature = rows.indices()[:, index].tolist() if rows.is_sparse else divmod(index, rows.shape[1])
         name = f'"{schema.feature_names[feature]}"' if schema.feature_names else feature

@@ -1,5 +1,6 @@
-"""Wild cells: the few values of a column that lie far beyond all its others, such as 999999 for "unknown"."""
+"""Wild cells: extreme outliers, such as a mistyped amount, or 999999 for "unknown" however often it is repeated."""
 
+import functools
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -16,6 +17,7 @@ _OCTAVES = 160
 _FRACTION = 0.02  # Of a column's cells. More than that are a group of their own. One cell can always be wild.
 _FEWEST_OTHERS = 10  # Nonzero ones.
 _ROUNDS = 3  # A wild cell pulls the mean along, and so can hide a smaller one.
+_CODE_GAP, _LEAST_CODE = 32, 99  # A repeated code lies this many spans of the other cells away, and is this large.
 _NAMED = 5
 _PIECE_CELLS = 2**18
 
@@ -31,15 +33,24 @@ def find_limits(passes: Passes, features: int, *, centred: bool, shared_unit: bo
         centred: Whether distances are measured from a column's mean, and not from zero. The rows must then be dense.
         shared_unit: Whether a cell is wild only if it also dwarfs the ordinary cells of all other columns.
     """
-    limits = None
+    limits: Tensor | None = None
+
+    def ordinary() -> Iterable[Tensor]:
+        return (clamped(rows, limits) for rows in passes())
+
+    def narrowed(found: Tensor) -> Tensor:
+        return found if limits is None else torch.where(found.isfinite(), found, limits)
+
+    ends, total = _ends(ordinary, features, centred)
+    while (found := _repeated_codes(ordinary, ends, total, centred, shared_unit)) is not None:
+        limits = narrowed(found)
+        ends, _ = _ends(ordinary, features, centred)
     for _ in range(_ROUNDS if centred else 1):
-
-        def clamped_pass(limits: Tensor | None = limits) -> Iterable[Tensor]:
-            return (clamped(rows, limits) for rows in passes() if len(rows))
-
-        if (found := _find_once(clamped_pass, features, centred, shared_unit)) is None:
+        centres = _means(ordinary, features) if centred else None
+        peaks = _peaks(ordinary, centres) if centres is not None else ends.amax(dim=0)
+        if (found := _rare_outliers(ordinary, peaks, total, centres, shared_unit)) is None:
             break
-        limits = found if limits is None else torch.where(found.isfinite(), found, limits)
+        limits = narrowed(found)
     return limits
 
 
@@ -70,15 +81,61 @@ def describe(batches: Iterable[Tensor], limits: Tensor | None, schema: Schema, i
                 "result. If it stands for a missing value, empty the cell."
             )
         count, first = count + len(positions), first + len(rows)
-    return notes + ([f"{count - _NAMED:,} more cells are as far out."] if count > _NAMED else [])
+    return notes + ([f"In all, {count:,} cells are as far out."] if count > _NAMED else [])
 
 
-def _find_once(passes: Passes, features: int, centred: bool, shared_unit: bool) -> Tensor | None:
-    centres = _means(passes, features) if centred else None
-    peaks, total = torch.zeros(features, dtype=torch.float64), 0
-    for rows in passes():
-        peaks, total = peaks.maximum(cells.peaks(_distances(rows, centres)).cpu()), total + len(rows)
-    peaks, most_wild = distributed.all_max(peaks), max(1, _FRACTION * sum(distributed.all_gather(total)))
+def _ends(passes: Passes, features: int, centred: bool) -> tuple[Tensor, int]:
+    """Return `cells.ends` of all rows, which span zero unless they are `centred`, and the number of rows."""
+    ends, total = _no_ends(features, centred), 0
+    for rows in filter(len, passes()):
+        ends, total = ends.maximum(cells.ends(rows).cpu()), total + len(rows)
+    return distributed.all_max(ends), sum(distributed.all_gather(total))
+
+
+def _no_ends(features: int, centred: bool) -> Tensor:
+    return torch.full((2, features), -torch.inf if centred else 0.0, dtype=torch.float64)
+
+
+def _peaks(passes: Passes, centres: Tensor) -> Tensor:
+    """Return each column's largest distance from its centre."""
+    peaks = torch.zeros_like(centres)
+    for rows in filter(len, passes()):
+        peaks = peaks.maximum(cells.peaks(_distances(rows, centres)).cpu())
+    return distributed.all_max(peaks)
+
+
+def _repeated_codes(passes: Passes, ends: Tensor, total: int, centred: bool, shared_unit: bool) -> Tensor | None:
+    """Return limits that leave out a column's lowest or highest value, if a minority holds it far from all the rest."""
+    inner, is_large = _no_ends(ends.shape[1], centred), ends.abs() >= _LEAST_CODE  # The ends without that value.
+    is_all_nines = ends.abs() + 1 == 10 ** (ends.abs() + 1).log10().round()  # As codes usually are.
+
+    def suspects() -> Tensor:
+        spans = torch.where(is_large, inner, ends).max() if shared_unit else inner + ends.flip(0)
+        return is_large & (ends - inner > torch.where(is_all_nines, 2**_GAP, _CODE_GAP) * spans)
+
+    at_end, nonzero = torch.zeros_like(ends), torch.zeros_like(ends)
+    for rows in _pieces(passes()) if suspects().any() else ():
+        nonzero += cells.counts(rows, cells.stored(rows).abs() > 0).cpu()
+        for side, end in enumerate([-ends[0], ends[1]]):
+            is_end = cells.stored(rows) == cells.of_columns(rows, end.to(rows.device, rows.dtype))
+            rest = cells.changed(rows, functools.partial(torch.masked_fill, mask=is_end, value=torch.nan))
+            inner[side] = inner[side].maximum(cells.ends(rest)[side].cpu())
+            at_end[side] += cells.counts(rows, is_end).cpu()
+        if not suspects().any():  # For most tables, the first few rows show it.
+            break
+    inner = distributed.all_max(inner)
+    at_end, nonzero = torch.stack(distributed.all_gather(torch.stack([at_end, nonzero]))).sum(dim=0)
+    is_minority = 2 * at_end < torch.where(is_all_nines, total, nonzero)
+    is_code = suspects() & is_minority & (nonzero - at_end >= _FEWEST_OTHERS) & (inner + ends.flip(0) > 0)
+    limits = torch.where(is_code, inner, ends).where(is_code.any(dim=0), torch.inf)
+    return torch.stack([0 - limits[0], limits[1]]) if is_code.any() else None
+
+
+def _rare_outliers(
+    passes: Passes, peaks: Tensor, total: int, centres: Tensor | None, shared_unit: bool
+) -> Tensor | None:
+    """Return limits that leave out the few cells of a column that a wide gap parts from all others."""
+    features, most_wild = len(peaks), max(1, _FRACTION * total)
 
     def has_none(near_peak: Tensor) -> bool:
         is_ordinary = (near_peak > most_wild) | (peaks == 0)
@@ -124,7 +181,7 @@ def _ordinary_range(passes: Passes, centres: Tensor | None, reaches: Tensor) -> 
     if not len(columns := reaches.isfinite().nonzero()[:, 0]):
         return None
     ends = torch.full((2, len(columns)), 0.0 if centres is None else -torch.inf, dtype=torch.float64)
-    for rows in passes():
+    for rows in filter(len, passes()):
         if centres is None:
             own, values = _nonzero_cells(rows, columns)
             ordinary = values.abs() <= reaches[columns[own]]
@@ -149,7 +206,7 @@ def _means(passes: Passes, features: int) -> Tensor:
 
 
 def _pieces(batches: Iterable[Tensor]) -> Iterator[Tensor]:
-    for rows in batches:
+    for rows in filter(len, batches):
         yield from [rows] if rows.is_sparse else rows.split(max(1, _PIECE_CELLS // rows.shape[1]))
 
 

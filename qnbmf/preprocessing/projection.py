@@ -5,9 +5,7 @@ from torch import Tensor, nn
 
 from qnbmf import distributed
 from qnbmf.errors import InputError
-
-_MOST_FEATURES = 16_384  # Their covariance matrix takes 2 GiB.
-_CHUNK = 4096
+from qnbmf.preprocessing.pca import principal_axes
 
 
 class Projection(nn.Module):
@@ -26,8 +24,6 @@ class Projection(nn.Module):
         super().__init__()
         if components is not None and not 1 <= components <= features:
             raise InputError(f"components must be from 1 to the data's {features} features, not {components}.")
-        if components is not None and features > _MOST_FEATURES:
-            raise InputError(f"components takes up to {_MOST_FEATURES} features, not {features}. Shrink the samples.")
         self.width, self.centred = components or features, centred
         self.register_buffer("mean", torch.zeros(features, dtype=torch.float64))
         self.register_buffer("axes", None if components is None else self.mean.new_zeros(features, components))
@@ -37,17 +33,11 @@ class Projection(nn.Module):
         count = sum(distributed.all_gather(sum(map(len, batches))))
         if not count:
             raise InputError("The training set is empty.")
-        sums = torch.zeros_like(self.mean)
-        for rows in batches:
-            sums += rows.sum(dim=0, dtype=torch.float64)
-        self.mean.copy_(distributed.all_reduce(sums) / count)
-        if self.axes is not None:
-            scatter = self.mean.new_zeros(len(self.mean), len(self.mean))
-            for rows in torch.cat(batches).split(_CHUNK):
-                offsets = rows - self.mean
-                scatter.addmm_(offsets.T, offsets)
-            axes = torch.linalg.eigh(distributed.all_reduce(scatter)).eigenvectors.flip(1)[:, : self.width]
-            self.axes.copy_(axes * axes.gather(0, axes.abs().argmax(dim=0, keepdim=True)).sign())
+        if self.axes is None:
+            sums = sum((rows.sum(dim=0, dtype=torch.float64) for rows in batches), torch.zeros_like(self.mean))
+            self.mean.copy_(distributed.all_reduce(sums) / count)
+        else:
+            self.mean, self.axes = principal_axes(torch.cat(batches).double(), self.width, exact=True)
 
     def forward(self, rows: Tensor) -> Tensor:
         """Return the points of `rows`, shape (samples, width)."""

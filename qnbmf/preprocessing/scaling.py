@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from qnbmf import cells, distributed
-from qnbmf.buffers import ResizableBuffers
 from qnbmf.errors import InputError
+from qnbmf.pieces import Piece
 from qnbmf.preprocessing import outliers
 from qnbmf.preprocessing.outliers import Passes
 from qnbmf.schema import Schema
@@ -17,22 +17,19 @@ Scaling: TypeAlias = Literal["none", "max", "auto", "columns", "rows", "log", "m
 
 SHIFTING = ("minmax", "standard", "centred")  # These take negative values, and leave no zero where it was.
 
-_ALIKE = 16.0  # Columns whose peaks lie within this factor are taken to share a unit.
-_FLAG = 0.5  # Beside amounts, a column of yes and no counts as this fraction of a typical amount.
-_HEAVY = 5.0  # A tail is heavy if the largest sample is this many times the median one.
-_KEPT = 0.95  # The fraction of the samples that keep their size under a heavy tail.
+_KEPT, _LARGE = 0.95, 2.5  # A sample is shrunk if it is larger than this fraction of them, and this many median ones.
 _DAMPING, _ROUNDS = 5, 5  # A bias counts so many imagined cells without any. Rows and columns take so many turns.
 _STEPS, _OCTAVES = 32, 64  # Sizes are counted in this many steps an octave, over this many octaves below 1.
 
 
-class Scaler(ResizableBuffers):
+class Scaler(Piece):
     """Scales samples by what it saw in the training data. Missing cells play no part in that, and stay missing.
 
     - "none" leaves samples alone, and "max" divides them by the largest magnitude.
     - "columns" divides each column in proportion to the mean magnitude of its nonzero cells.
-    - "auto" is "max" for images and for columns of like size, and "columns" otherwise, where columns of yes
-      and no count less and amounts of like size keep one divisor. If a few samples of a table dwarf the rest,
-      the largest twentieth are also shrunk to one size, each keeping its mix.
+    - "auto" is "max" for arrays and images, which have one unit. Named columns each have their own, and get "columns".
+      Among those, a column that lies far from zero, such as a year, is measured from its lowest value, and the few
+      samples that dwarf the rest are shrunk to one size, each keeping its mix.
     - "rows" brings every sample to one size, so that only its mix counts.
     - "log" takes log(1 + x/m), with m a quarter of the column's mean nonzero cell. Parts then multiply.
     - "minmax" brings each column to [0, 1], and so takes negative values.
@@ -43,11 +40,11 @@ class Scaler(ResizableBuffers):
     first brought to the range of their column's other cells.
     """
 
-    resizable = ("limits",)
+    resizable = ("limits", "divisor", "offset")
 
     limits: Tensor  # Each column's lowest and highest ordinary value. It has no columns if there were no wild cells.
     divisor: Tensor
-    offset: Tensor
+    offset: Tensor  # In float64, so that a large common level does not round the differences away.
     size: Tensor  # What samples are brought to ("rows"), or shrunk to ("auto"). 0 if they keep their sizes.
     span: Tensor  # Divides the logarithms.
 
@@ -55,13 +52,18 @@ class Scaler(ResizableBuffers):
         super().__init__()
         if scaling not in get_args(Scaling):
             raise InputError(f"scaling must be one of {get_args(Scaling)}, not {scaling!r}.")
-        self.scaling = "max" if scaling == "auto" and schema.is_image else scaling
+        self.scaling = "max" if scaling == "auto" and (schema.is_image or not schema.feature_names) else scaling
         self.features, self.is_image, self.shifts = schema.features, schema.is_image, scaling in SHIFTING
-        self.register_buffer("limits", torch.zeros(2, 0))
+        self.register_buffer("limits", torch.zeros(2, 0, dtype=torch.float64))
         self.register_buffer("divisor", torch.ones(() if self.scaling in {"none", "max", "rows"} else self.features))
-        self.register_buffer("offset", torch.zeros(self.features if self.shifts else ()))
+        self.register_buffer("offset", torch.zeros(self.features if self.subtracts else (), dtype=torch.float64))
         self.register_buffer("size", torch.zeros(()))
         self.register_buffer("span", torch.ones(()))
+
+    @property
+    def subtracts(self) -> bool:
+        """Whether columns may be measured from another origin than zero. Samples are then best given in float64."""
+        return self.shifts or self.scaling == "auto"
 
     def fit(self, batches: Passes) -> None:
         """Fit to the training data: each call of `batches` is one pass over this process's rows, of any precision."""
@@ -75,8 +77,10 @@ class Scaler(ResizableBuffers):
 
         if self.shifts:
             self._fit_shift(ordinary)
-        else:
-            self._fit_divisor(ordinary)
+            return
+        if self.scaling == "auto":
+            self.offset.copy_(origins(*self._ends(ordinary)))
+        self._fit_divisor(lambda: map(self._from_origin, ordinary()))
 
     def find_limits(self, batches: Passes) -> Tensor | None:
         """Return the range of each column's ordinary cells, if some cells of a table would upset this scaling."""
@@ -92,18 +96,13 @@ class Scaler(ResizableBuffers):
         if self.scaling == "log":
             self.divisor.copy_(torch.where(used, means, means.max()) / 4)
             self.span.copy_((peaks / self.divisor).log1p().max())
-        elif self.scaling == "columns" or (self.scaling == "auto" and not _alike(peaks[used])):
-            if self.scaling == "auto":
-                flags, amounts = used & (means == peaks), means < peaks
-                if amounts.any() and _alike(peaks[amounts]):
-                    means[amounts] = means[amounts].mean()
-                means[flags] /= _FLAG
+        elif self.scaling in {"columns", "auto"}:
             divisors = torch.where(used, means.double() * (peaks / means)[used].max(), peaks.max())
             self.divisor.copy_(divisors.clamp_max(torch.finfo(self.divisor.dtype).max))
         if self.scaling in {"auto", "rows"}:
             median, kept, largest = self._size_quantiles(batches, (0.5, _KEPT, 1.0))
-            heavy = largest > _HEAVY * median and kept < largest
-            self.size.fill_(median if self.scaling == "rows" else kept if heavy else 0.0)
+            limit = max(kept, _LARGE * median)
+            self.size.fill_(median if self.scaling == "rows" else limit if largest > limit else 0.0)
 
     def _magnitudes(self, batches: Passes) -> tuple[Tensor, Tensor]:
         """Return each column's largest magnitude, and the mean of its nonzero ones where that is needed."""
@@ -118,17 +117,22 @@ class Scaler(ResizableBuffers):
         self._check_precision(peaks)
         return peaks.to(self.divisor), (totals / counts.clamp_min(1)).to(self.divisor)
 
-    def _fit_shift(self, batches: Passes) -> None:
-        ends = self.divisor.new_full((2, self.features), -torch.inf, dtype=torch.float64)
+    def _ends(self, batches: Passes) -> tuple[Tensor, Tensor]:
+        """Return each column's lowest and highest value, or zeros if it has none."""
+        ends = self.offset.new_full((2, self.features), -torch.inf)
         for rows in batches():
-            ends = ends.maximum(torch.stack([-rows, rows]).nan_to_num_(-torch.inf).amax(dim=1))
-        ends = distributed.all_max(ends).nan_to_num(neginf=0.0)  # Minus the lowest value, and the highest.
-        self._check_precision(ends.abs())
-        origin, spread = -ends[0], ends.sum(dim=0)
+            ends = ends.maximum(cells.ends(rows))
+        negated, highest = distributed.all_max(ends).nan_to_num(neginf=0.0)
+        return -negated, highest
+
+    def _fit_shift(self, batches: Passes) -> None:
+        origin, highest = self._ends(batches)
+        self._check_precision(origin.abs().maximum(highest.abs()))
+        spread = highest - origin
         if self.scaling == "centred":
             origin, spread = _column_levels(batches, origin), spread.max().expand_as(spread)
         elif self.scaling == "standard":
-            sums = ends.new_zeros(3, self.features)
+            sums = origin.new_zeros(3, self.features)
             for rows in batches():
                 values = rows - origin  # Their squares lose no digits to a large common level.
                 sums += torch.stack([(~values.isnan()).sum(dim=0), values.nansum(dim=0), values.square().nansum(dim=0)])
@@ -137,7 +141,7 @@ class Scaler(ResizableBuffers):
             origin, spread = origin + mean, (square - mean.square()).clamp_min(0).sqrt()
         self.offset.copy_(origin)
         self.divisor.copy_(
-            torch.where(spread > 0, spread, ends[1].abs()).clamp_max(torch.finfo(self.divisor.dtype).max)
+            torch.where(spread > 0, spread, highest.abs()).clamp_max(torch.finfo(self.divisor.dtype).max)
         )
         self.divisor.masked_fill_(self.divisor == 0, 1.0)
 
@@ -150,7 +154,7 @@ class Scaler(ResizableBuffers):
         counts = self.divisor.new_zeros(_STEPS * _OCTAVES, dtype=torch.int64)
         for rows in batches():
             sizes = _sizes(cells.divided(rows, self.divisor))
-            steps = (-_STEPS * sizes[sizes > 0].double().log2()).long().clamp(0, len(counts) - 1)
+            steps = (1e-3 - _STEPS * sizes[sizes > 0].double().log2()).long().clamp(0, len(counts) - 1)
             counts += steps.bincount(minlength=len(counts))
         below = distributed.all_reduce(counts).flip(0).cumsum(0)
         return [2 ** ((int((below < q * int(below[-1])).sum()) + 1 - len(below)) / _STEPS) for q in fractions]
@@ -162,28 +166,35 @@ class Scaler(ResizableBuffers):
         return float(high) if low == high and not self.size and self.scaling != "log" else 1.0
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Scale `rows`, shape (samples, features)."""
+        """Scale `rows`, shape (samples, features), and bring them to the model's precision."""
+        rows = self._from_origin(outliers.clamped(rows, self.limits)).to(self.divisor.dtype)
         if self.scaling == "none":
             return rows
-        rows = outliers.clamped(rows, self.limits)
-        if self.shifts:
-            rows = (rows - self.offset) / self.divisor
-            return rows.clamp_min(0) if self.scaling == "minmax" else rows
         if (self.divisor != 1).any():
             rows = cells.divided(rows, self.divisor)
         if self.scaling == "log":
             return cells.changed(rows, lambda values: values.sign() * values.abs().log1p() / self.span)
         return cells.divided(rows, self._excess(rows)) if self.size else rows
 
+    def _from_origin(self, rows: Tensor) -> Tensor:
+        levels = self.offset.to(rows.dtype)
+        if self.shifts:
+            return (rows - levels).clamp_min_(0) if self.scaling == "minmax" else rows - levels
+        if not levels.any():
+            return rows
+        levels = cells.of_columns(rows, levels)
+        return cells.changed(rows, lambda values: torch.where(levels > 0, (values - levels).clamp_min(0), values))
+
     def inverse(self, scaled: Tensor, rows: Tensor | None = None) -> Tensor:
         """Return `scaled` in the user's units. Given the unscaled `rows` behind it, each gets its size back."""
         if self.size and rows is not None:
             scaled = scaled * self.size_factors(rows)
-        return self.in_user_units(scaled) + self.offset
+        values = self.in_user_units(scaled)
+        return (values + self.offset).to(values.dtype if rows is None else rows.dtype)
 
     def size_factors(self, rows: Tensor) -> Tensor:
         """Return by how much each of the unscaled `rows` is shrunk, shape (samples, 1), if there is a `size`."""
-        return self._excess(cells.divided(outliers.clamped(rows, self.limits), self.divisor))
+        return self._excess(cells.divided(self._from_origin(outliers.clamped(rows, self.limits)), self.divisor))
 
     @property
     def is_additive(self) -> bool:
@@ -212,13 +223,22 @@ class Scaler(ResizableBuffers):
             text = "All values were divided by the largest one."
         else:
             text = "Each column was divided by its typical value, so that small columns count as much as large ones."
-        shrunk = f" The largest {1 - _KEPT:.0%} of the samples were shrunk to one size, each keeping its mix."
-        return text + (shrunk if self.size else "")
+        if self.offset.any():
+            text += " A column that lies far from zero was measured from its lowest values."
+        return text + (" The few largest samples were shrunk to one size, each keeping its mix." if self.size else "")
 
     def _excess(self, divided: Tensor) -> Tensor:
         """Return the factor by which each row is too large, shape (samples, 1)."""
         excess = _sizes(divided)[:, None] / self.size
         return torch.where(excess > (0 if self.scaling == "rows" else 1), excess, 1.0)
+
+
+def origins(lowest: Tensor, highest: Tensor) -> Tensor:
+    """Return the level from which to measure columns with these `lowest` and `highest` values.
+
+    It is zero for an amount. It moves up to the lowest value as that grows from a third of the highest to a half.
+    """
+    return (3 * lowest - highest).minimum(lowest).clamp_min(0) * (lowest < highest)
 
 
 def check_sign(scaling: Scaling, needs_nonnegative: bool) -> None:
@@ -244,12 +264,9 @@ def _column_levels(batches: Passes, like: Tensor) -> Tensor:
     return levels
 
 
-def _alike(peaks: Tensor) -> bool:
-    return bool(peaks.max() <= _ALIKE * peaks.min())
-
-
 def _sizes(rows: Tensor) -> Tensor:
-    sizes = cells.lengths(rows) / rows.shape[1] ** 0.5
-    if (gapped := sizes.isnan()).any():
-        sizes[gapped] = rows[gapped].square().nanmean(dim=1).sqrt()
-    return sizes
+    """Return the root mean square of each row's known cells."""
+    if not cells.has_missing(rows):
+        return cells.lengths(rows) / rows.shape[1] ** 0.5
+    known = rows.shape[1] - cells.sums(cells.missing(rows), dim=1)
+    return cells.lengths(cells.changed(rows, torch.nan_to_num)) / known.clamp_min(1).sqrt().to(rows.dtype)

@@ -37,7 +37,9 @@ def details_of(findings: Findings) -> Details:
         return Details(functools.partial(describe, findings), _IMAGES_AT_ONCE, min(count, max(40, most // 16)))
     at_once = int(np.clip(_VALUES_AT_ONCE // schema.features, 1, 1024))
     if decisions:
-        return Details(functools.partial(_row_decisions, findings), at_once, min(most, _MOST_QUBOS // schema.classes))
+        return Details(
+            functools.partial(_row_decisions, findings), at_once, min(most // 8, _MOST_QUBOS // schema.classes)
+        )
     return Details(functools.partial(_row_reconstructions, findings), at_once, most)
 
 
@@ -101,9 +103,9 @@ def _cells_in_a_row(findings: Findings, cost: int = 1) -> int:
 
 def _row_reconstructions(findings: Findings, indices: NDArray[np.int64]) -> Chunk:
     """List all cells of a narrow table. Of a wide one, list a row's nonzero cells, then what its parts add beside."""
-    values, sums = findings.samples[indices][0].flatten(1), _reconstructions(findings, indices)
+    values, sums = findings.samples.exact()[indices][0].flatten(1), _reconstructions(findings, indices)
     scaler, width, most = findings.model.scaler, values.shape[1], _cells_in_a_row(findings)
-    units = torch.hypot(scaler.divisor, scaler.offset).cpu().expand(width)
+    units = torch.hypot(scaler.divisor, scaler.offset.float()).cpu().expand(width)
     filled = values.nan_to_num() != 0
     if width <= min(most, _NARROW):
         order, kept = torch.arange(width).expand_as(values), torch.ones_like(filled)
@@ -124,7 +126,7 @@ def _row_reconstructions(findings: Findings, indices: NDArray[np.int64]) -> Chun
 
 def _row_decisions(findings: Findings, indices: NDArray[np.int64]) -> Chunk:
     """List the features that weigh most, each beside its means in the predicted class and in the rival."""
-    samples, *labels = findings.samples[indices]
+    samples, *labels = findings.samples.exact()[indices]
     found = {name: values.cpu() for name, values in findings.model.explain(samples, *labels).items()}
     records = [
         decision(own) | {"rival_parts": own["rival_codes"].nonzero()[:, 0].tolist()} for own in one_by_one(found)

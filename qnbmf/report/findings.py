@@ -1,5 +1,6 @@
 """What a report tells, as plain values."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -8,38 +9,12 @@ from torch import Tensor
 
 from qnbmf.datamodules.samples import Samples
 from qnbmf.models.factorization import Factorization
-from qnbmf.qubo import Floats
 from qnbmf.report.annotations import Association
 from qnbmf.report.listing import Listing
 from qnbmf.report.usage import Usage
-from qnbmf.structure.kinds import Kind
-from qnbmf.structure.stability import STABLE
-from qnbmf.structure.support import Support
+from qnbmf.structure.trust import Trust
 
 _GRID_CLASSES, _MOST_MIXUPS = 30, 15
-
-
-@dataclass(frozen=True)
-class Trust:
-    """How far each part of a fit can be trusted.
-
-    Attributes:
-        stability: From 0 to 1: the mean Jaccard index of a part's samples with those of its partner in each refit.
-        support: Whether each part ties columns together.
-        refits: The number of refits.
-        samples: The number of samples that were looked at.
-    """
-
-    stability: Floats
-    support: Support
-    refits: int
-    samples: int
-
-    @property
-    def verdicts(self) -> list[str]:
-        """A few words on each part: "trusted" if it is supported and stable, and else what it lacks."""
-        pairs = zip(self.support.verdicts, self.stability, strict=True)
-        return [word if word != "supported" else "trusted" if own >= STABLE else "unstable" for word, own in pairs]
 
 
 @dataclass(frozen=True)
@@ -48,28 +23,18 @@ class RankTrial:
 
     Attributes:
         rank: The number of parts.
-        error: The median refit's squared error on the samples that it left out, as a fraction of the mean sample's.
-        parts: For the most typical refit, each part's stability and whether it is supported.
+        error: The fraction of the variation that the median refit leaves unexplained in the rows that it left out.
+        stability: The mean stability of the most typical refit's parts.
+        supported: The number of those that are better than chance.
+        score: (1 − `error`) × their mean stability, in which a part that is no better than chance counts as 0,
+            × 0.99 for each part.
     """
 
     rank: int
     error: float
-    parts: tuple[tuple[float, bool], ...]
-
-    @property
-    def stability(self) -> float:
-        """The parts' mean stability."""
-        return sum(own for own, _ in self.parts) / self.rank
-
-    @property
-    def supported(self) -> int:
-        """The number of supported parts."""
-        return sum(supported for _, supported in self.parts)
-
-    @property
-    def trust(self) -> float:
-        """The mean stability, with 0 for each part that is not supported."""
-        return sum(own for own, supported in self.parts if supported) / self.rank
+    stability: float
+    supported: int
+    score: float
 
 
 @dataclass(frozen=True)
@@ -77,26 +42,30 @@ class RankChoice:
     """A rank, and the grounds for it.
 
     Attributes:
-        rank: The chosen rank. It is 1 if there is no structure.
+        rank: The lowest of the ranks with the highest score. It is 1 if there is no structure.
         trials: All that were tried, in order of rank.
-        closest: The rank with the least error, once each part has paid its `price`. For groups, `rank`.
-        price: The fraction by which each part must cut the squared error. None for groups, where trust alone decides.
         seeds: The number of fits at each rank.
         trained: The number of samples in each fit.
         held_out: The number of samples that scored each.
         features: The number of features that they used.
-        has_structure: Whether any rank had a supported part.
     """
 
     rank: int
     trials: tuple[RankTrial, ...]
-    closest: int
-    price: float | None
     seeds: int
     trained: int
     held_out: int
     features: int
-    has_structure: bool
+
+    @property
+    def has_structure(self) -> bool:
+        """Whether any rank has a part that is better than chance."""
+        return any(trial.score > 0 for trial in self.trials)
+
+    @property
+    def ranking(self) -> list[RankTrial]:
+        """The trials, the best first."""
+        return sorted(self.trials, key=lambda trial: -trial.score)
 
 
 @dataclass(frozen=True)
@@ -164,6 +133,24 @@ class Replay:
     parts: dict[int, Tensor] = field(default_factory=dict)
     errors: dict[int, float] = field(default_factory=dict)
     subset_steps: int = 0
+    noisy_epochs: int = 0  # The first ones, steps on subsets included, that search with noise.
+
+
+@dataclass(frozen=True)
+class Photos:
+    """What the report shows of photos whose parts lie in a backbone's features.
+
+    Attributes:
+        samples: The photos that the model trained on.
+        areas: The fraction of each that each part covers, shape (photos, rank).
+        aspect: The width of a typical photo over its height, before it was stretched.
+        unexplained: The fraction of the tokens' variation that the parts leave.
+    """
+
+    samples: Samples
+    areas: Tensor
+    aspect: float
+    unexplained: float
 
 
 @dataclass(frozen=True)
@@ -179,7 +166,9 @@ class Findings:
         notes: What the reader should know about how the data was read and used.
         sample_kind: What a sample of a table is called, such as "basket".
         feature_kind: What its features are, such as "movieId".
-        kind: The kind of data that `factorize` took it for.
+        kind: How `factorize` compared the rows.
+        beside_kmeans: The variation that the parts leave unexplained in rows so compared, and that k-means leaves.
+        judges: For the index of a sample that was held out, the model that scored it.
         titles: For a table that was factorized, the name of each part.
         associations: For each part, what the columns that were set aside say about it. Empty without such columns.
     """
@@ -196,7 +185,10 @@ class Findings:
     rank_choice: RankChoice | None = None
     evaluation: Evaluation | None = None
     filling: Filling | None = None
-    kind: Kind | None = None
+    kind: str | None = None
+    beside_kmeans: tuple[float, float] | None = None
+    photos: Photos | None = None
+    judges: Mapping[int, Factorization] = field(default_factory=dict)
     trust: Trust | None = None
     titles: list[str] = field(default_factory=list)
     associations: list[list[Association]] = field(default_factory=list)

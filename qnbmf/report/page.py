@@ -15,6 +15,7 @@ from qnbmf.report.formats import amount
 from qnbmf.report.titles import titles
 from qnbmf.report.usage import NO_PART, Usage
 from qnbmf.structure.stability import STABLE
+from qnbmf.structure.trust import MEANINGS
 
 _MOST_OVERLAPS = 16
 _UNFOLDED, _UNFOLDED_IN_A_CLASS, _UNFOLDED_PATCHES = 40, 4, 11  # Cards that show without a click.
@@ -63,7 +64,7 @@ def _of_parts(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
         context["card_groups"] = {name: list(own) for name, own in itertools.groupby(cards, lambda card: card.favours)}
         context["unfolded"] = _UNFOLDED_IN_A_CLASS if usage.explains.samples else _UNFOLDED_PATCHES
     if findings.trust:
-        context["verdicts"] = findings.trust.verdicts
+        context |= {"verdicts": findings.trust.verdicts, "meanings": MEANINGS}
     if findings.shows_images:
         return context | {"pictures": dict(zip(carded, _pictures(usage, carded), strict=True))}
     context |= {"by_contrast": parts.by_contrast(usage), "is_directed": parts.is_directed(usage)}
@@ -95,14 +96,13 @@ def _pictures(usage: Usage, numbers: list[int]) -> list[Any]:
 def _of_training(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
     curve = findings.curve
     context = {
-        "replay": replay.frames(findings, cards) if cards else None,
+        "replay": replay.frames(findings, cards) if cards and len(findings.replay.parts) > 1 else None,
         "curve": curve,
         "curve_chart": replay.chart(curve),
         "rises": any(later > earlier + _RISE for earlier, later in itertools.pairwise(curve.values())),
     }
     if choice := findings.rank_choice:
-        context["rank_errors"] = replay.chart({trial.rank: trial.error for trial in choice.trials})
-        context["rank_stability"] = replay.chart({trial.rank: trial.stability for trial in choice.trials}, top=1)
+        context["rank_scores"] = replay.chart({trial.rank: trial.score for trial in choice.trials})
     return context
 
 

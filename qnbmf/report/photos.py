@@ -1,7 +1,7 @@
 """The report on photos: each part as masks on the photos that have most of it, and the grounds for decisions."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,13 +10,10 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from qnbmf.datamodules.samples import Samples
-from qnbmf.models.concept import ConceptNBMF
 from qnbmf.progress import tracked
 from qnbmf.report import details, pictures
 from qnbmf.report.browser import Chunk, Details, render_with_browser
-from qnbmf.report.findings import Evaluation
-from qnbmf.report.listing import Listing
+from qnbmf.report.findings import Findings, Photos
 
 _MOST_CARDS, _CLASS_CARDS, _CARD_PHOTOS = 64, 6, 6
 _MOST_PHOTOS, _AT_ONCE, _PHOTO_PARTS = 600, 16, 6  # For the details of single photos.
@@ -46,47 +43,21 @@ class PartCard:
     is_suspect: bool
 
 
-@dataclass(frozen=True)
-class PhotoFindings:
-    """All that goes into the report on photos.
-
-    Attributes:
-        samples: The photos that the model trained on.
-        areas: The fraction of each that each part covers, shape (photos, rank).
-        aspect: The width of a typical photo over its height, before it was stretched.
-        unexplained: The fraction of the tokens' variation that the parts leave.
-        listed: The photos that the result's files describe, each with a line in `listing`.
-        judges: For the index of a listed photo that a fold left out, the model of that fold.
-    """
-
-    title: str
-    model: ConceptNBMF
-    samples: Samples
-    areas: Tensor
-    aspect: float
-    unexplained: float
-    notes: list[str]
-    listed: Samples
-    listing: Listing
-    evaluation: Evaluation | None = None
-    judges: Mapping[int, ConceptNBMF] = field(default_factory=dict)
-
-
-def describe(findings: PhotoFindings) -> dict[int, dict[str, Any]]:
+def describe(findings: Findings) -> dict[int, dict[str, Any]]:
     """Return the records of as many listed photos as a page takes, by their indices."""
     chosen, records = findings.listing.by_priority()[:_MOST_PHOTOS].tolist(), {}
     judges = {index: findings.judges.get(index, findings.model) for index in chosen}
     work = [(model, [index for index in chosen if judges[index] is model]) for model in dict.fromkeys(judges.values())]
     batches = [(model, own[start : start + _AT_ONCE]) for model, own in work for start in range(0, len(own), _AT_ONCE)]
     for model, indices in tracked(batches, "Describing the photos"):
-        photos, *labels = findings.listed[np.array(indices)]
+        photos, *labels = findings.samples[np.array(indices)]
         found = _covers(model, photos) if findings.evaluation is None else _decisions(findings, model, photos, *labels)
         for index, photo, record in zip(indices, photos, found, strict=True):
             records[index] = record | {"picture": _picture(findings, photo)}
     return records
 
 
-def evidence_lines(findings: PhotoFindings, records: dict[int, dict[str, Any]]) -> Iterator[list[Any]]:
+def evidence_lines(findings: Findings, records: dict[int, dict[str, Any]]) -> Iterator[list[Any]]:
     """Yield the header and the lines of evidence.csv. The folds' models are not saved, so nothing else has these."""
     yield ["id", "term", "value"]
     classes, ids = findings.model.schema.class_names, findings.listing.ids.tolist()
@@ -96,9 +67,10 @@ def evidence_lines(findings: PhotoFindings, records: dict[int, dict[str, Any]]) 
         yield from ([ids[index], *term] for term in [*terms, ("bias", record["bias"]), ("margin", record["margin"])])
 
 
-def render(findings: PhotoFindings, records: dict[int, dict[str, Any]], files: dict[str, str]) -> str:
+def render(findings: Findings, records: dict[int, dict[str, Any]], files: dict[str, str]) -> str:
     """Return the page, given what `describe` returned. `files` names each file of the result, with a line on it."""
-    model, evaluation = findings.model, findings.evaluation
+    model: Any = findings.model
+    evaluation = findings.evaluation
     groups = _class_cards(findings) if evaluation else {"": _largest_cards(findings)}
     remarks = [f"The model is {type(model).__name__}, on the network {model.backbone.name}."]
     if evaluation:
@@ -117,7 +89,7 @@ def render(findings: PhotoFindings, records: dict[int, dict[str, Any]], files: d
     )
 
 
-def _decisions(findings: PhotoFindings, model: ConceptNBMF, photos: Tensor, labels: Tensor) -> list[dict[str, Any]]:
+def _decisions(findings: Findings, model: Any, photos: Tensor, labels: Tensor) -> list[dict[str, Any]]:
     """Explain what `model` makes of `photos`. A fold's parts are named after the closest ones of the saved model."""
     is_fold, records = model is not findings.model, []
     closest = (model.parts @ functional.normalize(findings.model.parts, dim=1).T).argmax(dim=1).tolist()
@@ -132,7 +104,7 @@ def _decisions(findings: PhotoFindings, model: ConceptNBMF, photos: Tensor, labe
     return records
 
 
-def _covers(model: ConceptNBMF, photos: Tensor) -> list[dict[str, Any]]:
+def _covers(model: Any, photos: Tensor) -> list[dict[str, Any]]:
     """Show the parts that cover most of each of `photos`."""
     records = []
     for masks in model.masks(photos):
@@ -142,11 +114,12 @@ def _covers(model: ConceptNBMF, photos: Tensor) -> list[dict[str, Any]]:
     return records
 
 
-def _class_cards(findings: PhotoFindings) -> dict[str, list[PartCard]]:
+def _class_cards(findings: Findings) -> dict[str, list[PartCard]]:
     """Return for each class any parts that look like a stamp, then those that add most to its photos' scores."""
-    model, areas, samples = findings.model, findings.areas, findings.samples
+    model: Any = findings.model
+    areas, samples = _photos(findings).areas, _photos(findings).samples
     labels = np.asarray(samples.labels)[samples.indices]
-    features, weights = model.features(areas), model.class_weights.cpu()
+    features, weights = areas.double().sqrt(), model.class_weights.cpu()
     count = min(_CLASS_CARDS, max(1, _MOST_CARDS // model.schema.classes))
     surveyed = {label: _spread(np.flatnonzero(labels == label)) for label in np.unique(labels)[:_MOST_CARDS]}
     found = {label: model.masks(samples[own][0]).cpu() for label, own in tracked(surveyed.items(), "Drawing the parts")}
@@ -181,21 +154,23 @@ def _stamps(cells: Tensor, elsewhere: Tensor) -> dict[int, list[int]]:
     return {part: _largest(likeness[:, part], _CARD_PHOTOS) for part in parts}
 
 
-def _largest_cards(findings: PhotoFindings) -> list[PartCard]:
+def _largest_cards(findings: Findings) -> list[PartCard]:
     """Return the parts that reconstruct most."""
-    sizes = findings.areas.mean(dim=0) * findings.model.parts.cpu().square().sum(dim=1)
-    everyone = torch.ones(len(findings.areas), dtype=torch.bool)
+    areas = _photos(findings).areas
+    sizes = areas.mean(dim=0) * findings.model.parts.cpu().square().sum(dim=1)
+    everyone = torch.ones(len(areas), dtype=torch.bool)
     return [_card(findings, part, everyone) for part in _largest(sizes, _MOST_CARDS)]
 
 
-def _card(findings: PhotoFindings, part: int, own: Tensor, stamped: NDArray[np.int64] | None = None) -> PartCard:
+def _card(findings: Findings, part: int, own: Tensor, stamped: NDArray[np.int64] | None = None) -> PartCard:
     """Describe a `part` by the photos that `own` marks. Show those with most of it, or the `stamped` ones."""
-    model, areas = findings.model, findings.areas[:, part]
+    model: Any = findings.model
+    samples, areas = _photos(findings).samples, _photos(findings).areas[:, part]
     indices = np.array(_largest(areas * own, _CARD_PHOTOS)) if stamped is None else stamped
-    photos = findings.samples[indices][0]
+    photos = samples[indices][0]
     shown = [
         (str(name), _picture(findings, photo), pictures.mask_layer(mask))
-        for name, photo, mask in zip(findings.samples.names[indices], photos, model.masks(photos)[:, part], strict=True)
+        for name, photo, mask in zip(samples.names[indices], photos, model.masks(photos)[:, part], strict=True)
     ]
     found, elsewhere = float(areas[own].sign().mean()), None if own.all() else float(areas[~own].sign().mean())
     covered = areas[own & (areas > 0)]
@@ -208,5 +183,10 @@ def _largest(values: Tensor, count: int) -> list[int]:
     return order[values[order] > 0].tolist()
 
 
-def _picture(findings: PhotoFindings, photo: Tensor) -> str:
-    return pictures.photo_uri(findings.model.rows(photo[None]).reshape(photo.shape), findings.aspect)
+def _picture(findings: Findings, photo: Tensor) -> str:
+    return pictures.photo_uri(findings.model.rows(photo[None]).reshape(photo.shape), _photos(findings).aspect)
+
+
+def _photos(findings: Findings) -> Photos:
+    assert findings.photos is not None
+    return findings.photos

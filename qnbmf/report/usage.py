@@ -11,8 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from qnbmf import cells
-from qnbmf.models.base import Outputs
-from qnbmf.models.explains import Explains
+from qnbmf.chain import Explains, Outputs
 from qnbmf.models.factorization import Factorization
 from qnbmf.qubo import Codes, Floats
 from qnbmf.report.listing import in_steps
@@ -36,6 +35,7 @@ class Usage:
         errors: Each sample's squared error in the model's units.
         size_factors: By how much each sample was shrunk, if the scaling does that.
         probabilities: Each sample's class probabilities, one sample after another.
+        fractions: Likewise the fraction of each sample that each part covers, where its patches have codes.
     """
 
     def __init__(self, model: Factorization) -> None:
@@ -52,7 +52,8 @@ class Usage:
         self.combinations: Counter[bytes] = Counter()
         self._codes = bytearray()
         # A small tensor kept from each batch would pin the freed batches in the heap: gigabytes, over a large table.
-        self.errors, self.size_factors, self.probabilities = array("d"), array("d"), array("f")
+        self.errors, self.size_factors = array("d"), array("d")
+        self.probabilities, self.fractions = array("f"), array("f")
         self._moments = torch.zeros(2, features, dtype=torch.float64)  # Of the scaled columns: Σx and Σx².
         self._squares = torch.zeros(features, dtype=torch.float64)  # Of the columns in the user's units.
 
@@ -61,13 +62,19 @@ class Usage:
         """Add a batch of samples with the model's outputs for them."""
         if "probabilities" in outputs:
             self.probabilities.extend(outputs["probabilities"].flatten().tolist())
-        if (errors := self.model.errors(rows := self.model.rows(samples), outputs)) is not None:
+        if self.explains.samples:
+            self._add_groups(
+                samples.cpu() if samples.is_sparse else samples.flatten(1).cpu(), labels, outputs["codes"].cpu() > 0
+            )
+        else:
+            self.fractions.extend(outputs["codes"].flatten().tolist())
+            self._codes += in_steps(outputs["codes"]).tobytes()
+        if self.explains.samples and "probabilities" not in outputs:
+            errors = self.model.errors(rows := self.model.rows(samples), outputs)
+            assert errors is not None
             rows = cells.changed(rows, torch.nan_to_num)
             self.errors.extend(errors.tolist())
             self._moments += torch.stack([cells.sums(rows, dim=0), _squares(rows)]).cpu()
-            self._add_groups(samples.flatten(1).cpu(), labels, outputs["codes"].cpu() > 0)
-        else:
-            self._codes += in_steps(outputs["codes"]).tobytes()
         if self.model.scaler.size:
             self.size_factors.extend(self.model.scaler.size_factors(self.model.unscaled_rows(samples))[:, 0].tolist())
         if self.model.schema.is_image and not self.model.schema.unit_pixels:
@@ -83,14 +90,19 @@ class Usage:
             self.together += members.T @ members
         self.combinations.update(map(bytes, bits := np.packbits(used.numpy(), axis=1)))
         self._codes += bits.tobytes()
+        missing = cells.missing(values) if cells.has_missing(values) else None
+        values = values if missing is None else cells.changed(values, torch.nan_to_num)
+
+        def sums(groups: Tensor) -> Tensor:
+            """Return each group's sum of each feature, and its number of known cells."""
+            known = groups.sum(dim=0)[:, None] - (0 if missing is None else (missing.T @ groups).T)
+            return torch.stack([(values.T @ groups).T, known.expand(-1, values.shape[1])])
+
         if self._class_sums.numel() and labels is not None:
-            self._class_sums.index_add_(1, labels.cpu(), torch.stack([values.nan_to_num(), ~values.isnan()]))
-        if self.model.schema.has_missing and not values.is_sparse:
-            self.cells += members.T @ (~values.isnan()).double()
-            values = values.nan_to_num()
-        else:
-            self.cells += members.sum(dim=0)[:, None]
-        self.totals += (values.T @ members).T
+            self._class_sums += sums(functional.one_hot(labels.cpu(), self._class_sums.shape[1]).double())
+        totals, known = sums(members)
+        self.totals += totals
+        self.cells += known
         self._squares += _squares(values)
         self._binary &= cells.sums(cells.changed(values, lambda cell: (cell * (cell - 1)).abs_()), dim=0) == 0
         if labels is not None:

@@ -7,6 +7,7 @@ from qnbmf.report.annotations import Association
 from qnbmf.report.findings import Findings
 from qnbmf.report.formats import amount, percent
 from qnbmf.report.spreadsheet import short
+from qnbmf.structure.trust import TRUSTED
 
 _MOST_LINES, _WIDEST_TEXT = 40, 100
 
@@ -15,10 +16,12 @@ def trust_lines(findings: Findings) -> Iterator[list[Any]]:
     """Yield the header and the lines of trust.csv."""
     trust = findings.trust
     assert trust is not None
-    yield ["part", "title", "samples", "stability", "supported", "verdict", "tie", "bar"]
+    yield ["part", "title", "samples", "stability", "supported", "verdict", "tie", "bar", "valley"]
     for part, verdict in enumerate(trust.verdicts):
-        figures = findings.usage.sizes[part], round(float(trust.stability[part]), 3), int(trust.support.supported[part])
-        ties = (round(float(tie), 4) for tie in (trust.support.ties[part], trust.support.bar))
+        figures = findings.usage.sizes[part], round(float(trust.stability[part]), 3), int(trust.supported[part])
+        ties = (
+            round(float(tie), 4) for tie in (trust.support.scores[part], trust.support.threshold, trust.valleys[part])
+        )
         yield [f"part_{part}", findings.titles[part] if findings.titles else "", *figures, verdict, *ties]
 
 
@@ -36,18 +39,22 @@ def terminal_lines(findings: Findings) -> Iterator[str]:
     trust = findings.trust
     assert trust is not None
     verdicts = trust.verdicts
-    yield f"{'part':>4}{'samples':>10}{'stability':>11}  {'verdict':<15}{'title' if findings.titles else ''}".rstrip()
+    yield f"{'part':>4}{'samples':>10}{'stability':>11}  {'verdict':<23}{'title' if findings.titles else ''}".rstrip()
     for part, verdict in enumerate(verdicts[:_MOST_LINES]):
-        figures = f"{part:>4}{findings.usage.sizes[part]:>10,}{trust.stability[part]:>11.2f}  {verdict:<15}"
+        figures = f"{part:>4}{findings.usage.sizes[part]:>10,}{trust.stability[part]:>11.2f}  {verdict:<23}"
         yield (figures + _printable(findings.titles[part] if findings.titles else "")).rstrip()
         for one in findings.associations[part][:1] if findings.associations else ():
             yield " " * len(figures) + _printable(_in_words(one))
     if len(verdicts) > _MOST_LINES:
         yield f"These are {_MOST_LINES} of {len(verdicts)} parts. trust.csv has all."
-    if supported := int(trust.support.supported.sum()):
-        yield f"Supported parts: {supported} of {len(verdicts)}. Stable as well: {verdicts.count('trusted')}."
+    if supported := int(trust.supported.sum()):
+        trusted = verdicts.count(TRUSTED)
+        yield f"Better than chance: {supported} of {len(verdicts)}. Trusted, as stable and distinct groups: {trusted}."
     else:
-        yield "No part is supported: none ties columns together more than shuffled columns do."
+        yield "No part is better than chance: its columns go together no more than shuffled columns do."
+    if findings.beside_kmeans and not findings.usage.explains.exclusive:
+        ours, theirs = (percent(max(0, 1 - own)) for own in findings.beside_kmeans)
+        yield f"On equal terms, the parts explain {ours} and k-means {theirs}. --exclusive gives one part a row."
 
 
 def _in_words(one: Association) -> str:

@@ -1,13 +1,15 @@
-"""Whether a part ties columns together, beyond what the same columns give once each is shuffled by itself.
+"""Whether a part's columns go together, beyond what the same columns give once each is shuffled by itself.
 
-Let R be the rank correlations between the columns, without the diagonal. A part has a direction w, which says how it
-moves each column, and its *tie* is wᵀRw / wᵀw: zero if the columns are independent. No direction ties more than R's
-largest eigenvalue. So the bar is that eigenvalue in shuffled tables, as in Horn's parallel analysis, and it holds
-however many parts were tried and however they were found.
+Let R be the correlations between the columns, without the diagonal. A part has a direction w of length 1, which says
+how it moves each column, and its *correlation score* is wᵀRw: zero if the columns are independent. No direction scores
+more than R's largest eigenvalue. So the threshold is that eigenvalue in shuffled tables, as in Horn's parallel
+analysis, and it holds however many parts were tried and however they were found.
+
+A group may also be told by a single column, its *marker*, which then goes together with nothing. Such a part is real if
+its marker can be predicted from those of the other parts, as when each row has just one of them.
 """
 
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,72 +18,56 @@ from scipy.sparse.linalg import LinearOperator, eigsh
 
 from qnbmf.qubo import Floats
 
-Verdict: TypeAlias = Literal["supported", "not supported", "one column", "one sample", "all samples", "unused"]
-
-_SHUFFLES, _DEVIATIONS = 8, 4.0  # The bar lies so many deviations above the mean of so many shuffles.
-_ONE_COLUMN = 0.85  # Of a direction's squared length.
+_SHUFFLES, _DEVIATIONS = 8, 4.0  # The threshold lies so many deviations above the mean of so many shuffles.
+_FALSE_ALARM = 1e-4  # The chance that any of a table's independent columns passes for a related marker.
+_CLIP = 3.0  # Standard deviations. Two large values in one row would otherwise correlate their columns.
 _RARE = 3.0  # A column counts as if it had this many more entries, or two words of one text would correlate fully.
 
 
 @dataclass(frozen=True)
 class Support:
-    """Each part's tie and verdict, and the `bar` that a tie must pass."""
+    """Each part's correlation score, the `threshold` that it must pass, and whether its marker `is_related`."""
 
-    ties: Floats
-    verdicts: tuple[Verdict, ...]
-    bar: float
-
-    @property
-    def supported(self) -> NDArray[np.bool_]:
-        """Whether each part is supported."""
-        return np.array([verdict == "supported" for verdict in self.verdicts])
+    scores: Floats
+    threshold: float
+    is_related: NDArray[np.bool_]
 
 
 class SupportTest:
-    """The test for one table, `rows` of shape (samples, features), in which NaN is a missing cell.
+    """The test for one table, `rows` of shape (samples, features), in which NaN is a missing cell."""
 
-    Unless `is_whole`, the rows are a subset, and do not show how many samples use a part.
-
-    Attributes:
-        bar: The tie that shuffled columns hardly ever reach.
-    """
-
-    def __init__(self, rows: Floats, seed: int, is_whole: bool = True) -> None:
-        self._is_whole = is_whole
+    def __init__(self, rows: Floats, seed: int) -> None:
         rng, blocks = np.random.default_rng(seed), _blocks(rows)
-        self._scores = _rank_scores(rows)
-        self._members = sparse.csr_array((np.ones(len(blocks)), (blocks, np.arange(len(blocks)))))
+        self._scores, self._blocks = _scores(rows), blocks
         self._within = _within_blocks(self._scores, blocks)
-        by_chance = [self._largest_tie(_shuffled(self._scores, blocks, rng), rng) for _ in range(_SHUFFLES)]
-        self.bar = float(np.mean(by_chance) + _DEVIATIONS * np.std(by_chance, ddof=1) + 1e-4)
+        by_chance = [self._largest_eigenvalue(_shuffled(self._scores, blocks, rng), rng) for _ in range(_SHUFFLES)]
+        self._threshold = float(np.mean(by_chance) + _DEVIATIONS * np.std(by_chance, ddof=1) + 1e-4)
 
     def __call__(self, codes: NDArray[np.generic]) -> Support:
-        """Judge the parts behind the `codes` of the rows, or of the first of them: shape (samples, rank)."""
+        """Measure the parts behind the `codes` of the rows, shape (samples, rank)."""
         used = codes.astype(np.float64)
         centred, sizes = used - used.mean(axis=0), used.sum(axis=0)
         # The ridge settles what codes that exclude each other leave open: a group is measured from the mean row.
         gram = centred.T @ centred + np.diag(1e-3 * sizes + 1e-9)
-        directions = np.linalg.solve(gram, centred.T.astype(np.float32) @ self._scores[: len(codes)])
-        directions /= np.linalg.norm(directions, axis=1, keepdims=True).clip(min=1e-30)
-        ties = (directions.T * self._correlate(self._scores, directions.T)).sum(axis=0)
-        largest = (self._members @ directions.T**2).max(axis=0)
-        verdicts = (self._verdict(*part, len(codes)) for part in zip(ties, largest, sizes, strict=True))
-        return Support(ties, tuple(verdicts), self.bar)
+        directions = np.linalg.solve(gram, centred.T.astype(np.float32) @ self._scores).T
+        directions /= np.linalg.norm(directions, axis=0).clip(min=1e-30)
+        scores = (directions * self._correlate(self._scores, directions)).sum(axis=0)
+        markers = np.abs(directions).argmax(axis=0)
+        return Support(scores, self._threshold, np.array([self._is_related(marker, markers) for marker in markers]))
 
-    def _verdict(self, tie: float, largest: float, size: int, count: int) -> Verdict:
-        if size <= 1 or size == count:
-            if not self._is_whole:
-                return "not supported"
-            return "unused" if not size else "one sample" if size == 1 else "all samples"
-        if largest >= _ONE_COLUMN:
-            return "one column"
-        return "supported" if tie > self.bar else "not supported"
+    def _is_related(self, marker: int, markers: NDArray[np.int64]) -> bool:
+        """Whether the other `markers` explain more of a column than chance would, by a χ² test."""
+        others = self._scores[:, np.unique(markers[self._blocks[markers] != self._blocks[marker]])]
+        if not others.size:
+            return False
+        explained = np.square(others @ np.linalg.lstsq(others, self._scores[:, marker])[0]).sum()
+        return bool(stats.chi2.sf(len(others) * explained, others.shape[1]) < _FALSE_ALARM / len(self._blocks))
 
     def _correlate(self, scores: NDArray[np.float32], directions: Floats) -> Floats:
         """Return R @ `directions`."""
         return scores.T @ (scores @ directions.astype(np.float32)) - self._within @ directions
 
-    def _largest_tie(self, scores: NDArray[np.float32], rng: np.random.Generator) -> float:
+    def _largest_eigenvalue(self, scores: NDArray[np.float32], rng: np.random.Generator) -> float:
         features = scores.shape[1]
         if features <= 256 or not scores.any():
             return float(np.linalg.eigvalsh(scores.T @ scores - self._within)[-1]) if scores.any() else 0.0
@@ -89,12 +75,20 @@ class SupportTest:
         return float(eigsh(product, 1, which="LA", v0=rng.standard_normal(features), tol=1e-3)[0][0])
 
 
-def _rank_scores(rows: Floats) -> NDArray[np.float32]:
-    """Return each column's ranks, centred and of about unit length, with zeros for missing cells."""
-    ranks = stats.rankdata(rows, axis=0, nan_policy="omit")
-    known = (~np.isnan(rows)).sum(axis=0)
-    centred = np.nan_to_num(ranks - (known + 1) / 2) / known.clip(min=1)
-    return (centred / np.sqrt(np.square(centred).sum(axis=0) + _RARE / 4)).astype(np.float32)
+def _scores(rows: Floats) -> NDArray[np.float32]:
+    """Return each column clipped, centred and of about unit length, with zeros for missing cells."""
+    is_known = ~np.isnan(rows)
+    known = is_known.sum(axis=0).clip(min=1)
+
+    def centred(values: Floats) -> Floats:
+        return np.where(is_known, values - np.nansum(values, axis=0) / known, 0)
+
+    values = centred(rows)
+    limits = _CLIP * np.sqrt(np.square(values).sum(axis=0) / known)
+    values = centred(values.clip(-limits, limits))
+    squares = np.square(values).sum(axis=0) + _RARE * np.square(values).max(axis=0)
+    varies = limits > 1e-9 * np.fmax.reduce(np.abs(rows), axis=0, initial=0)
+    return (values * varies / np.sqrt(squares).clip(min=1e-300)).astype(np.float32)
 
 
 def _blocks(rows: Floats) -> NDArray[np.int64]:

@@ -26,11 +26,14 @@ from sklearn.svm import SVC
 from torch import Tensor
 from torch.nn import functional
 
+from qnbmf import cells
 from qnbmf.datamodules import DataModule
 from qnbmf.datamodules.augmentation import Augmented
 from qnbmf.datamodules.samples import Samples
 from qnbmf.models import FCNN
+from qnbmf.preprocessing import outliers
 from qnbmf.preprocessing.backbones import Backbone
+from qnbmf.preprocessing.scaling import origins
 from qnbmf.progress import activity, tracked
 from qnbmf.report.findings import Score
 from qnbmf.schema import Schema
@@ -42,6 +45,7 @@ Labels = NDArray[np.int64]
 Judge = Callable[[Matrix], NDArray[np.floating]]  # From prepared rows to evidence for each class.
 
 _MOST_SAMPLES, _MOST_FEATURES, _MOST_CELLS = 30_000, 3 * 64 * 64, 2**25
+_SPARSE_FEATURES = 2048  # The baselines fill every cell of a sparse table.
 _MOST_PRODUCTS = 2**30  # Samples × features × classes: the work in one step of a linear model.
 _KERNEL_SAMPLES = 6000  # The SVM's memory grows with their square.
 _MOST_CLASSES = 100  # The SVM has a model for each pair of classes, and boosting a tree for each class in each round.
@@ -54,12 +58,17 @@ _THUMBNAIL = 32  # The side at which photos are compared by their pixels.
 
 def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
     """Train each baseline on the training split of `data`. Return their scores on its test split, and any notes."""
-    schema, originals, test, seed = data.schema, data.splits["train"], data.splits["test"], data.seed
+    schema, seed = data.schema, data.seed
+    originals, test = (
+        data.splits[name] if schema.is_image else data.splits[name].exact() for name in ("train", "test")
+    )
     with activity("Preparing the baselines"), _quiet_solvers():
         narrow, shape, notes = _narrowing(schema, originals)
         most = min(_MOST_SAMPLES, _MOST_CELLS // math.prod(shape), _MOST_PRODUCTS // math.prod(shape) // schema.classes)
         chosen = at_most(originals, max(most, 2 * schema.classes), originals.data.shape[0] * schema.features, seed)
-        train = Samples(torch.cat([narrow(batch) for batch in batches(chosen)]).numpy(), labels_of(chosen))
+        train = Samples(
+            torch.cat([narrow(batch) for batch in batches(chosen.kept_sparse())]).numpy(), labels_of(chosen)
+        )
         views = min(data.augment + 1, max(1, min(most, _KERNEL_SAMPLES) // len(train)))
         tuning_rows, tuning_labels = _matrix(at_most(train, _TUNING_SAMPLES, _TUNING_CELLS, seed))
         prepare = _preparation(tuning_rows, tuning_labels, schema, seed)
@@ -89,7 +98,7 @@ def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
         began = time.perf_counter()
         with activity(f"Training a baseline, {name}"), _quiet_solvers():
             judge = make()
-            pieces = (piece for batch in batches(test) for piece in narrow(batch).flatten(1).split(_JUDGED_AT_ONCE))
+            pieces = (narrow(batch).flatten(1) for batch in batches(test.kept_sparse(), _JUDGED_AT_ONCE))
             evidence = np.concatenate([judge(prepare(piece.numpy())) for piece in pieces])
         scores.append(score(name, labels_of(test), evidence, time.perf_counter() - began))
     return scores, notes + _notes(len(train), len(originals), views - 1, data.augment)
@@ -206,15 +215,21 @@ def _notes(used: int, available: int, copies: int, our_copies: int) -> list[str]
 def _narrowing(schema: Schema, train: Samples) -> tuple[Callable[[Tensor], Tensor], tuple[int, ...], list[str]]:
     """Return a map from batches to batches of affordable width, the shape of a sample after it, and a note on it."""
     most = min(_MOST_FEATURES, max(64, _MOST_PRODUCTS // (min(len(train), _KERNEL_SAMPLES) * schema.classes)))
-    if schema.features <= most:
-        return lambda batch: batch, schema.shape, []
     if schema.is_image:
+        if schema.features <= most:
+            return lambda batch: batch, schema.shape, []
         height, width = (max(1, int(side * math.sqrt(most / schema.features))) for side in schema.shape[1:])
         note = f"The baselines saw the images at {height}×{width} pixels, to save time."
         return lambda batch: _shrunk(batch, (height, width)), (schema.shape[0], height, width), [note]
-    kept = _relative_variances(train).topk(most).indices
-    note = f"The baselines saw the {most:,} of {schema.features:,} features that vary most, to save time."
-    return lambda batch: batch[:, kept], (most,), [note]
+    most = min(most, _SPARSE_FEATURES) if train.kept_sparse().stays_sparse else most
+    variances, levels = _relative_variances(train)
+    kept = variances.topk(min(most, schema.features)).indices.sort().values
+    notes = [f"The baselines saw the {most:,} of {schema.features:,} features that vary most, to save time."]
+
+    def narrow(batch: Tensor) -> Tensor:
+        return (batch.index_select(1, kept).to_dense() - levels[kept]).float()
+
+    return narrow, (len(kept),), notes if schema.features > most else []
 
 
 def _shrunk(images: Tensor, size: tuple[int, int]) -> Tensor:
@@ -223,28 +238,37 @@ def _shrunk(images: Tensor, size: tuple[int, int]) -> Tensor:
     return sums / known
 
 
-def _relative_variances(samples: Samples) -> Tensor:
-    """Return each column's variance over its largest square, which its unit does not change. Missing cells are 0."""
-    sums, squares, peaks = torch.zeros(3, samples.data.shape[1], dtype=torch.float64)
-    for batch in batches(samples):
-        sums += batch.nan_to_num_().sum(dim=0)
-        squares += batch.square_().sum(dim=0)
-        peaks = peaks.maximum(batch.amax(dim=0))
-    return ((squares / len(samples) - (sums / len(samples)).square()) / peaks).nan_to_num()
+def _relative_variances(samples: Samples) -> tuple[Tensor, Tensor]:
+    """Return each column's variance over its squared range, and the origin from which a table's cells are measured."""
+    ends = torch.stack([cells.ends(batch).double() for batch in batches(samples.kept_sparse())]).amax(dim=0)
+    lowest, highest = -ends[0].nan_to_num(neginf=0), ends[1].nan_to_num(neginf=0)
+    sums, squares = torch.zeros(2, len(lowest), dtype=torch.float64)
+    for batch in batches(samples.kept_sparse()):
+        values = cells.changed(batch if batch.is_sparse else batch - lowest, torch.nan_to_num)
+        sums += cells.sums(values, dim=0)
+        squares += cells.sums(cells.changed(values, torch.square), dim=0)
+    variances = (squares / len(samples) - (sums / len(samples)).square()) / (highest - lowest).square()
+    return variances.nan_to_num(0, 0, 0), origins(lowest, highest) - origins(-highest, -lowest)
 
 
 def _preparation(rows: Matrix, labels: Labels, schema: Schema, seed: int) -> Callable[[Matrix], Matrix]:
-    """Return a map to rows of variance 1 without missing cells. A table goes on a log scale if that helps."""
+    """Return a map to rows of variance 1 without missing or wild cells. A table goes on a log scale if it helps."""
     fill = SimpleImputer(keep_empty_features=True).fit(rows).transform if schema.has_missing else np.asarray
     rows = fill(rows)
     if schema.is_image:
         centre = _centring(rows)
         return lambda values: centre(fill(values))
+    limits = outliers.find_limits(lambda: [torch.from_numpy(rows)], rows.shape[1], centred=True)
+
+    def tamed(values: Matrix) -> Matrix:
+        return outliers.clamped(torch.from_numpy(values), limits).numpy()
+
+    rows = tamed(rows)
     knee = np.abs(rows).mean(axis=0) / 10 + np.finfo(np.float32).tiny ** 0.25
     scales = [FunctionTransformer(), FunctionTransformer(lambda values: np.arcsinh(values / knee))]
     candidates = [make_pipeline(scale, StandardScaler(), LogisticRegression(max_iter=200)) for scale in scales]
     steps = _best(candidates, rows, labels, seed)[:-1].fit(rows)
-    return lambda values: steps.transform(fill(values))
+    return lambda values: steps.transform(tamed(fill(values)))
 
 
 def _best(candidates: list[Any], rows: Matrix, labels: Labels, seed: int) -> Any:

@@ -1,6 +1,5 @@
 """From a table to its clusters, their centres, and a report beside scikit-learn's k-means."""
 
-import dataclasses
 import warnings
 from array import array
 from pathlib import Path
@@ -23,7 +22,6 @@ from qnbmf.errors import InputError
 from qnbmf.integration.records import RecordCalls
 from qnbmf.metrics import cluster_scores
 from qnbmf.models.kmeans import QuantumKMeans
-from qnbmf.models.recommended import Recipe
 from qnbmf.preprocessing import outliers
 from qnbmf.progress import activity
 from qnbmf.quantum import Backend, Exact, Shots
@@ -34,7 +32,8 @@ from qnbmf.schema import Schema
 from qnbmf.workflows.comparison.callbacks import FinalCheckpoint
 from qnbmf.workflows.fitting import batches, labels_of, running, wild_cell_notes
 from qnbmf.workflows.folder import staged
-from qnbmf.workflows.results import Job, write_config
+from qnbmf.workflows.job import Job, write_config
+from qnbmf.workflows.recipes import Recipe
 
 MAX_CLUSTERS = 1000
 MAX_CELLS = 50_000_000  # The points are held in memory, as float64.
@@ -53,13 +52,12 @@ def cluster(job: Job, backend: Backend, asked: dict[str, Any]) -> Clustering:
     notes = job.read() + job.use_training_split("clustered")
     schema, samples, told = data.schema, data.splits["train"], len(notes)
     _check(schema, samples, asked["clusters"])
-    exact = dataclasses.replace(samples, dtype=np.float64) if samples.data.dtype == np.float64 else samples
-    values = torch.cat(list(batches(exact))).flatten(1)
-    scaling = _fitting_scaling(schema, samples, values) if job.scaling == "auto" else job.scaling
+    values = torch.cat(list(batches(samples.exact()))).flatten(1)
+    scaling = _fitting_scaling(schema, samples, values) if job.request.scaling == "auto" else job.request.scaling
     restarts, epochs = _effort(backend)
     arguments: dict[str, Any] = {"restarts": restarts, "tolerance": _TOLERANCE, "scaling": scaling, "seed": data.seed}
     arguments |= {name: value for name, value in asked.items() if value is not None}
-    recipe = Recipe(QuantumKMeans, arguments, job.epochs or epochs)  # type: ignore[arg-type]
+    recipe = Recipe(QuantumKMeans, arguments, job.request.epochs or epochs)
     model: Any = recipe.build(backend=backend)
     if model.meter:
         model.meter.option = "--backend"

@@ -1,7 +1,6 @@
 """Training and prediction without logs or files."""
 
 import contextlib
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,20 +14,11 @@ from qnbmf.datamodules.base import Source
 from qnbmf.datamodules.samples import Samples
 from qnbmf.datamodules.splitting import take
 from qnbmf.models.base import Model, Outputs
-from qnbmf.models.factorization import Factorization
-from qnbmf.models.recommended import Recipe
+from qnbmf.models.nbmf import NBMF
 from qnbmf.preprocessing import outliers
 from qnbmf.schema import Schema
 from qnbmf.training import Trainer, quiet, silent_trainer
-
-
-def adjusted(recipe: Recipe, epochs: int | None = None, scaling: str = "auto", **asked: Any) -> Recipe:
-    """Return `recipe` with what was asked for in place of its own choices. None and "auto" ask for nothing."""
-    asked["scaling"] = None if scaling == "auto" else scaling
-    if epochs is not None and "search_epochs" in recipe.arguments:  # The search's noise must have faded by the end.
-        asked = {"search_epochs": int(epochs) - 1} | asked
-    arguments = recipe.arguments | {name: value for name, value in asked.items() if value is not None}
-    return dataclasses.replace(recipe, arguments=arguments, epochs=int(epochs or recipe.epochs))
+from qnbmf.workflows.recipes import Recipe
 
 
 @contextlib.contextmanager
@@ -38,7 +28,7 @@ def running(**settings: Any) -> Iterator[Trainer]:
         yield trainer
 
 
-def train_recipe(recipe: Recipe, schema: Schema, samples: Samples) -> Factorization:
+def train_recipe(recipe: Recipe, schema: Schema, samples: Samples) -> NBMF:
     """Return the model of `recipe`, trained on all `samples`."""
     fit(model := recipe.build(), schema, samples, recipe.epochs, **recipe.data)
     return model
@@ -52,9 +42,9 @@ def fit(model: Model, schema: Schema, samples: Samples, epochs: int, **data_sett
     model.eval()
 
 
-def batches(samples: Samples) -> Iterator[Tensor]:
-    """Yield `samples` in order, without labels, in batches of bounded size."""
-    size = samples.large_batch
+def batches(samples: Samples, size: int | None = None) -> Iterator[Tensor]:
+    """Yield `samples` in order, without labels, in batches of a given `size` or else of a bounded one."""
+    size = size or samples.large_batch
     return (samples[start : start + size][0] for start in range(0, len(samples), size))
 
 

@@ -14,8 +14,8 @@ FILES = {
     "fit.csv": "Each sample's ID and unexplained variation, and any factor by which it was shrunk to be fitted.",
     "patch_fit.csv": "The unexplained variation of the patches in the last epoch.",
     "epochs.csv": "The unexplained variation after each epoch.",
-    "ranks.csv": "How each number of parts did that was tried.",
-    "trust.csv": "One line for each part: its stability, and whether it is supported.",
+    "ranks.csv": "The score of each number of parts that was tried.",
+    "trust.csv": "One line for each part: its verdict, and the figures behind that.",
     "annotations.csv": "What the columns that were set aside say about each part.",
     "filled.csv": "The model's guesses for the missing cells, one a line.",
     "filled_score.csv": "How well known cells were guessed when they were hidden.",
@@ -31,7 +31,7 @@ FILES = {
 _SHARED = ("report.html", "model.ckpt", "config.yaml")
 # The files that each command is sure to write.
 _WRITTEN = {
-    "factorize": (*_SHARED, "codes.csv", "parts.csv", "trust.csv", "fit.csv", "epochs.csv"),
+    "factorize": (*_SHARED, "codes.csv", "parts.csv", "trust.csv", "fit.csv"),
     "classify": (*_SHARED, "codes.csv", "parts.csv", "predictions.csv", "held_out.csv", "decisions.csv", "scores.csv"),
     "cluster": (*_SHARED, "clusters.csv", "centres.csv", "sklearn_clusters.csv"),
 }

@@ -1,72 +1,222 @@
-"""How `factorize` and `BinaryFactorizer` fit each kind of data."""
+"""Which model is trained for a request, and how. The commands and the estimators take all their defaults from here."""
 
-from typing import Any
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias, get_args
 
+from qnbmf.annealers import Annealer, AutoAnnealer
 from qnbmf.core import subsets
-from qnbmf.models import NBMF
-from qnbmf.models.groups import GroupNBMF
-from qnbmf.models.recommended import Recipe, recommended_factorizer
+from qnbmf.errors import InputError
+from qnbmf.features import Profiles
+from qnbmf.heads import LogisticBlend
+from qnbmf.models import NBMF, ConceptNBMF, GroupNBMF, PatchNBMF, TableNBMF
 from qnbmf.optim import CoordinateDescent
-from qnbmf.schema import Schema
-from qnbmf.structure.kinds import GROUP_KINDS, Kind
-from qnbmf.workflows.fitting import adjusted
+from qnbmf.preprocessing.backbones import Backbone
+from qnbmf.schema import CHANNELS, WIDE, Schema
 
-_MOST_GROUP_EPOCHS = 30  # They end on convergence.
-_SIGNED = {"signed": True, "offset": True}
-# A search would only fit the few known cells more closely, and guess the others worse.
-_RATINGS = {"shrinkage": 60.0, "start": "halves", "noise": 0.0, "momentum": 0.0, "reseed": False, "steps": 40}
-_RATING_EPOCHS = 10
-_POOLED_PER_PART = 32
+Kind: TypeAlias = Literal["plain", "counts", "baskets", "ratings"]
+
+KINDS: dict[Kind, str] = {
+    "plain": "The parts add up to the values as they are.",
+    "counts": "Rows are compared by their proportions, so a large row and a small one with the same mix are alike.",
+    "baskets": "Every column counts alike, however common, and a part is a set of columns that occur together.",
+    "ratings": "Most cells are missing, and the parts raise or lower each column's usual level.",
+}
+PHOTO_SIDE = 96  # The shorter side from which images are worth a pretrained backbone.
+VOCABULARY = 100  # From so many columns on, a table is taken for counts of words, genes or products.
+
+_SMALLEST_IMAGE = 8  # The side below which an image is treated as a table.
+_AUGMENTED_IMAGES, _MOST_COPIES = 3600, 15
+_AUGMENTED_CELLS = 2**27  # A datamodule keeps this many. Beyond, it makes the copies anew in every pass.
+_SEARCHED_SAMPLES = 150_000  # A search on all rows takes about this many QUBOs.
+_EPOCHS = 10  # Of plain alternation.
+_TABLE_STARTS = 8  # A narrow table's parts are read one by one, so they must not depend on the start.
 # Least squares on n rows leaves a squared error that is higher by about rank/n than on any number of them.
 _ROWS_PER_PART, _FEWEST_CELLS = 400, 2**23
+_SIGNED = {"signed": True, "offset": True}
+_RATINGS = {"scaling": "centred", "shrinkage": 60.0, "start": "halves", "reseed": False, "steps": 40}
 
 
-def cell_settings(kind: Kind, has_negative: bool, scaling: str) -> dict[str, Any]:
-    """Return the arguments of `NBMF` for a kind whose cells are fitted. An asked `scaling` wins."""
-    if scaling != "auto":
-        return {"scaling": scaling} | (_SIGNED if scaling in {"standard", "centred"} else {})
-    if kind == "ratings":
-        return {"scaling": "centred"} | _SIGNED | _RATINGS
-    if has_negative:
-        return {"scaling": "max" if kind == "sums" else "standard"} | _SIGNED
-    return {"scaling": "max" if kind == "sums" else "auto"}
+@dataclass(frozen=True)
+class Request:
+    """What the user asks for. None asks for the default.
 
-
-def factorizer_recipe(
-    kind: Kind,
-    settings: dict[str, Any],
-    schema: Schema,
-    samples: int,
-    rank: int,
-    seed: int,
-    n_init: int | None = None,
-    epochs: int | None = None,
-    quick: bool = True,
-) -> Recipe:
-    """Return the recipe for a number of `samples`, given the `cell_settings`. None asks for the default.
-
-    If `quick`, the search for a fit of the cells is made on subsets where they can stand for the data.
+    Attributes:
+        classify: Whether to learn the classes. Otherwise the data is factorized without them.
+        rank: The number of parts. To factorize, it is by default chosen from refits.
+        kind: How the rows of a table are compared, or "auto" for `kind_by_shape`.
+        exclusive: Whether each row has exactly one part.
+        starts: The number of starts, of which the best is kept.
+        epochs: The most passes over the data that call the annealer.
+        scaling: How samples are scaled.
+        annealer: Finds the codes.
+        backbone: The pretrained network for images, in any form that `ConceptNBMF` takes, if they get one.
+        say: Is given each line of news.
     """
-    if kind in GROUP_KINDS:
-        arguments = {"rank": rank, "kind": kind, "seed": seed} | ({} if n_init is None else {"n_init": n_init})
-        return Recipe(GroupNBMF, arguments, epochs or _MOST_GROUP_EPOCHS)
-    fits_in_pool = min(samples, _POOLED_PER_PART * rank) * schema.features <= subsets.MOST_CELLS
-    if quick and fits_in_pool and rank < samples and not schema.has_missing:
-        arguments = {"rank": rank, "seed": seed} | settings | ({"restarts": n_init - 1} if n_init else {})
-        return _on_subsets(arguments, samples, schema.features, epochs)
-    epochs = epochs or (_RATING_EPOCHS if kind == "ratings" else None)
-    recipe = adjusted(recommended_factorizer(schema, samples, rank, seed), epochs, **settings)
-    searches = n_init or 1
-    arguments = recipe.arguments | ({"restarts": searches - 1} if searches > 1 else {})
-    return Recipe(recipe.model, arguments, searches * (recipe.epochs - 1) + 1, recipe.data)
+
+    classify: bool = False
+    rank: int | None = None
+    kind: Kind | Literal["auto"] = "plain"
+    exclusive: bool = False
+    starts: int | None = None
+    epochs: int | None = None
+    scaling: str = "auto"
+    annealer: Annealer | None = None
+    backbone: Any = None
+    say: Callable[[str], Any] = len
+
+    def __post_init__(self) -> None:
+        if self.kind not in ("auto", *get_args(Kind)):
+            raise InputError(f"kind must be one of {('auto', *get_args(Kind))}, not {self.kind!r}.")
+        if self.scaling != "auto" and (self.kind not in {"auto", "plain"} or self.exclusive):
+            own = "One part a row" if self.exclusive else f'The kind "{self.kind}"'
+            raise InputError(f"{own} has a scaling of its own. Choose that or the scaling, not both.")
+        if self.exclusive and self.kind == "ratings":
+            raise InputError(
+                'Exclusive parts need most cells of a row, and the kind "ratings" is for few. Leave one out.'
+            )
 
 
-def _on_subsets(arguments: dict[str, Any], samples: int, features: int, epochs: int | None) -> Recipe:
-    """Return a search on subsets, followed by `epochs` on all samples, or by default by a little work on enough."""
-    # Momentum also carries forward what is peculiar to a subset.
-    search = {"subset_steps": 48} if samples <= subsets.ONE_PIECE else {"subset_steps": 28, "momentum": 0.3}
-    arguments = arguments | search | {"optimizer": CoordinateDescent, "steps": 10}
-    enough = max(_ROWS_PER_PART * arguments["rank"], _FEWEST_CELLS // features, subsets.ONE_PIECE + 1)
-    if epochs is None and samples > enough:
+@dataclass(frozen=True)
+class Shape:
+    """All that a recipe knows of the training data.
+
+    Attributes:
+        schema: The form of a sample.
+        samples: Their number.
+        is_signed: Whether any value is negative. The parts then may be too.
+        layout: "wide" for an array or an ordinary table; "sparse" for a sparse matrix or a long table; "words",
+            "baskets" or "ratings" for files of those.
+    """
+
+    schema: Schema
+    samples: int
+    is_signed: bool = False
+    layout: str = "wide"
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How to train a model.
+
+    Attributes:
+        model: The model's class.
+        arguments: Its arguments, as plain data, classes, features or a head.
+        epochs: The Trainer's `max_epochs`.
+        data: Arguments for any datamodule, as plain data.
+        objects: Further arguments that no config holds, such as the annealer.
+    """
+
+    model: type[Any]
+    arguments: dict[str, Any]
+    epochs: int
+    data: dict[str, Any] = field(default_factory=dict)
+    objects: dict[str, Any] = field(default_factory=dict)
+
+    def build(self, **overrides: Any) -> Any:
+        """Return a new, untrained model. `overrides` replace or add arguments."""
+        return self.model(**copy.deepcopy(self.arguments) | self.objects | overrides)
+
+
+def is_photo(schema: Schema) -> bool:
+    """Whether samples of `schema` are images that a pretrained backbone suits."""
+    is_whole_image = schema.is_image and schema.shape[0] in CHANNELS and not schema.has_missing
+    return is_whole_image and min(schema.shape[1:]) >= PHOTO_SIDE
+
+
+def has_patches(schema: Schema) -> bool:
+    """Whether samples of `schema` are classified by their patches. Otherwise they are taken for a table's rows."""
+    return schema.is_image and min(schema.shape[1:]) >= _SMALLEST_IMAGE and not schema.has_missing
+
+
+def kind_by_shape(shape: Shape) -> Kind:
+    """Return the kind that follows from a file's layout and a table's width. Of the values, only signs count."""
+    if shape.layout == "ratings":
+        return "ratings"
+    if shape.schema.is_image or shape.is_signed:
+        return "plain"
+    if shape.layout == "baskets":
+        return "baskets"
+    if shape.layout == "words" or shape.schema.columns >= VOCABULARY:
+        return "counts"
+    return "baskets" if shape.schema.columns >= WIDE else "plain"
+
+
+def recipe_for(request: Request, shape: Shape, seed: int, brief: bool = False) -> Recipe:
+    """Return the recipe for a `request`, whose kind is settled. A `brief` one is for the many fits that only check."""
+    if request.backbone is not None:
+        recipe = _for_photos(request)
+    elif request.classify:
+        recipe = _classifier(shape)
+    elif request.exclusive or request.kind in {"counts", "baskets"}:
+        recipe = _for_groups(request, shape, brief)
+    else:
+        recipe = _for_cells(request, shape, brief)
+    asked = {"rank": request.rank, "seed": seed, "scaling": None if request.scaling == "auto" else request.scaling}
+    arguments = recipe.arguments | {name: value for name, value in asked.items() if value is not None}
+    objects = recipe.objects | ({} if request.annealer is None else {"annealer": request.annealer})
+    return Recipe(recipe.model, arguments, request.epochs or recipe.epochs, recipe.data, objects)
+
+
+def _for_photos(request: Request) -> Recipe:
+    """Return many parts to classify by, or else as few as a person will look at."""
+    arguments: dict[str, Any] = {} if request.classify else {"rank": 32, "shrink": 1.0, "classify": False}
+    if isinstance(network := request.backbone, Backbone):
+        arguments |= {"backbone": network.source, "weights": network.weights, "side": network.side}
+    return Recipe(ConceptNBMF, arguments, epochs=4, objects={"backbone": network})
+
+
+def _classifier(shape: Shape) -> Recipe:
+    schema = shape.schema
+    if has_patches(schema):
+        images = min(_AUGMENTED_IMAGES, _AUGMENTED_CELLS // schema.features)
+        copies = min(_MOST_COPIES, images // max(1, shape.samples) - 1)
+        return Recipe(PatchNBMF, {}, epochs=5, data={"augment": copies} if copies > 0 else {})
+    arguments: dict[str, Any] = {"rank": min(schema.features + 2, 24)}
+    if shape.layout in {"sparse", "words", "baskets"} and not shape.is_signed:  # `Columns` would fill every cell.
+        arguments |= {"tabular": False, "scaling": "columns", "optimizer": CoordinateDescent, "steps": 5}
+        arguments |= {"start": "samples", "features": [Profiles()], "head": LogisticBlend(standardise=False)}
+    return Recipe(TableNBMF, arguments, epochs=5)
+
+
+def _for_groups(request: Request, shape: Shape, brief: bool) -> Recipe:
+    kind: str = request.kind
+    if kind == "plain":
+        kind = "measurements" if shape.schema.feature_names or shape.schema.features < WIDE else "embeddings"
+    arguments = {"kind": kind, "exclusive": request.exclusive}
+    if starts := request.starts or (2 if brief and (request.exclusive or kind == "baskets") else None):
+        arguments["n_init"] = starts
+    return Recipe(GroupNBMF, arguments, 1 if brief else _EPOCHS)
+
+
+def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
+    has_units = bool(shape.schema.feature_names) and not shape.schema.is_image
+    annealer, starts = request.annealer or AutoAnnealer(), request.starts or 1
+    arguments: dict[str, Any] = {"scaling": "auto"}
+    if request.kind == "ratings":
+        arguments = _RATINGS | _SIGNED
+    elif request.scaling in {"standard", "centred"} or (shape.is_signed and request.scaling == "auto"):
+        arguments = {"scaling": "standard" if has_units and shape.layout == "wide" else "auto"} | _SIGNED
+
+    # On ratings, a search would only fit the few known cells more closely, and guess the others worse.
+    if request.kind == "ratings" or (isinstance(annealer, Annealer) and annealer.is_paid):
+        epochs = request.epochs or _EPOCHS * starts
+        rounds = {"search_epochs": epochs, "restarts": starts - 1, "noise": 0.0, "momentum": 0.0}
+        return Recipe(NBMF, arguments | (rounds if starts > 1 and epochs > 1 else {}), epochs)
+    if not (isinstance(annealer, Annealer) and annealer.allows_stand_ins):
+        length = max(2, request.epochs - 1) if request.epochs else min(40, max(10, _SEARCHED_SAMPLES // shape.samples))
+        return Recipe(NBMF, arguments | {"search_epochs": length, "restarts": starts - 1}, starts * length + 1)
+
+    if shape.samples <= subsets.ONE_PIECE:
+        arguments |= {"subset_steps": 48}
+    else:
+        arguments |= {"subset_steps": 28, "momentum": 0.3}  # It also carries forward what is peculiar to a subset.
+    starts = request.starts or (_TABLE_STARTS if has_units and shape.schema.columns < WIDE else 1)
+    arguments |= {"restarts": starts - 1, "optimizer": CoordinateDescent, "steps": 10}
+    if brief:
+        return Recipe(NBMF, arguments | {"subset_steps": 12, "restarts": min(1, starts - 1)}, 1)
+    enough = max(_ROWS_PER_PART * (request.rank or 1), _FEWEST_CELLS // shape.schema.features, subsets.ONE_PIECE + 1)
+    if request.epochs is None and shape.samples > enough:
         return Recipe(NBMF, arguments, 1, {"train_size": enough})
-    return Recipe(NBMF, arguments, epochs or 2)
+    return Recipe(NBMF, arguments, 2)

@@ -1,197 +1,151 @@
-"""What `factorize` and `classify` share: train a recipe, and write the files of a result."""
+"""What `qnbmf factorize` and `qnbmf classify` do around an analysis: read the data, and write the result's folder."""
 
+import contextlib
 import dataclasses
 import itertools
 import sys
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import time
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-import yaml
 from lightning.pytorch import Callback
 
-from qnbmf import __version__
-from qnbmf.callbacks import PredictionWriter
+from qnbmf.callbacks import EpochBar, PredictionWriter
 from qnbmf.callbacks.recording import ReplayRecorder, UsageRecorder
-from qnbmf.datamodules import DataModule, limits
+from qnbmf.datamodules import TableDataModule
 from qnbmf.models.factorization import Factorization
-from qnbmf.models.recommended import Recipe
 from qnbmf.progress import activity
-from qnbmf.report.findings import Findings
+from qnbmf.report import page, photos, verdicts
+from qnbmf.report.annotations import associations
+from qnbmf.report.findings import Findings, Replay
 from qnbmf.report.listing import Listing
-from qnbmf.report.page import render
 from qnbmf.report.parts import feature_names
 from qnbmf.report.spreadsheet import short, write_csv
-from qnbmf.training import CONFIG_FORMAT
-from qnbmf.workflows.fitting import adjusted, labels_of, running, wild_cell_notes
-from qnbmf.workflows.folder import FILES
+from qnbmf.report.titles import titles
+from qnbmf.workflows import held_out
+from qnbmf.workflows.analysis import Result, analyse
+from qnbmf.workflows.filling import Guesser, write_guesses
+from qnbmf.workflows.fitting import batches, labels_of, running
+from qnbmf.workflows.folder import FILES, staged
+from qnbmf.workflows.job import Job, write_config
+from qnbmf.workflows.photos import describe_photos, with_backbone
 
 _SAMPLE_KINDS = {"baskets": "basket", "long": "sample", "transposed": "sample"}  # By a table's layout.
 
 
-@dataclass(frozen=True)
-class Job:
-    """One run of `factorize` or `classify`.
-
-    Attributes:
-        title: The name of the data, for the report.
-        data: A datamodule that has a `config` and is not set up yet. Its seed is that of the whole job.
-        out: The folder of the result.
-        overwrite: Whether an earlier result there may be replaced.
-        rank: The number of parts. By default it is chosen.
-        epochs: By default, the recipe's.
-        scaling: How samples are scaled.
-        say: Is given each line of news.
-        backbone: For images: a timm name or a file of weights; None for none; or "auto" to choose by their size.
-        weights: A local file of weights for the backbone.
-    """
-
-    title: str
-    data: DataModule
-    out: Path
-    overwrite: bool = False
-    rank: int | None = None
-    epochs: int | None = None
-    scaling: str = "auto"
-    say: Callable[[str], Any] = print
-    backbone: str | None = "auto"
-    weights: str | None = None
-
-    def read(self) -> list[str]:
-        """Read the data, and tell and return what the reader noted."""
-        self.data.setup()
-        limits.check(
-            self.data.schema.features, limits.FEATURES, self.title, "features", "Choose a smaller --image-size."
-        )
-        notes = list(self.data.notes)
-        for note in notes:
-            self.say(note)
-        return notes
-
-    def use_training_split(self, done: str = "factorized") -> list[str]:
-        """Leave out any held-out splits that the data came with. Tell and return a note on what is `done`."""
-        splits = self.data.splits
-        if splits["predict"] is not splits["test"] and not len(splits["val"]):
-            return []
-        splits["predict"] = splits["train"]
-        self.say(note := f"The data has splits of its own. Only the training split was {done}.")
-        return [note]
-
-    def adjusted(self, recipe: Recipe) -> Recipe:
-        """Return `recipe` with the settings that were asked for in place of its own."""
-        return adjusted(recipe, self.epochs, self.scaling, rank=self.rank)
+def run(job: Job) -> Findings:
+    """Analyse the job's data, and write the model, its tables and its report into the job's folder."""
+    job = with_backbone(job)
+    data, request = job.data, job.request
+    if request.classify:
+        held_out.prepare(job)
+    notes = job.read()
+    splits, remarks = held_out.splits(job) if request.classify else ([], job.use_training_split())
+    caching = contextlib.nullcontext() if request.backbone is None else request.backbone.caching()
+    with staged(job.out, job.overwrite) as folder, caching:
+        began, replay = time.perf_counter(), ReplayRecorder()
+        callbacks: list[Callback] = [replay, EpochBar()] if sys.stderr.isatty() else [replay]
+        result = analyse(data, request, folder / "model.ckpt", callbacks)
+        findings = _predict(job, result, replay.replay, notes + remarks + result.notes, folder)
+        if request.backbone is not None:
+            findings = dataclasses.replace(findings, photos=describe_photos(job, result, findings))
+        if request.classify:
+            findings = held_out.evaluate(job, result, findings, splits, began, folder)
+        elif result.survey is not None:
+            findings = _judge(job, result, findings, folder)
+        _write_parts(folder, result.model, findings)
+        write_config(folder / "config.yaml", result.recipe, data, held_out.sizes(job))
+        _write_report(findings, folder)
+    return findings
 
 
-def train_and_write(
-    job: Job,
-    recipe: Recipe,
-    model: Factorization,
-    folder: Path,
-    notes: list[str],
-    fit_callbacks: Sequence[Callback] = (),
-    predict_callbacks: Sequence[Callback] = (),
-    sizes: dict[str, float] | None = None,
-) -> dict[str, float]:
-    """Train the `model` of `recipe`, predict, and write the checkpoint, the config, the parts and the outputs.
-
-    The model's own notes are told, and join `notes`. `sizes` go into the config, beside those that the datamodule was
-    given. Return the metrics of the last epoch.
-    """
-    data = job.data
-    for name, value in recipe.data.items():
-        setattr(data, name, value)
-    if count := recipe.data.get("train_size"):
-        data.shrink_training_split(count)
-        notes.append(f"The parts were learnt from a random {count:,} of the samples. --epochs learns from all.")
-        job.say(notes[-1])
-    settings = {"callbacks": list(fit_callbacks), "enable_progress_bar": sys.stderr.isatty(), "limit_val_batches": 0}
-    with running(max_epochs=recipe.epochs, **settings) as trainer:
-        trainer.fit(model, datamodule=data)
-        trainer.save_checkpoint(folder / "model.ckpt", weights_only=False)
-        metrics = {name: float(value) for name, value in trainer.callback_metrics.items()}
-    predicted = data.splits["predict"]
-    has_unseen_rows = not data.schema.is_image and len(predicted) > len(data.splits["train"])
-    for note in wild_cell_notes(model, predicted) if has_unseen_rows else model.notes:
-        job.say(note)
-        notes.append(note)
-    with activity("Finding the codes"), running(callbacks=[PredictionWriter(folder), *predict_callbacks]) as trainer:
-        trainer.predict(model.eval(), dataloaders=data.predict_dataloader(), return_predictions=False)
-    _write_parts(folder / "parts.csv", model)
-    write_config(folder / "config.yaml", recipe, data, sizes or {})
-    return metrics
-
-
-def train(job: Job, recipe: Recipe, folder: Path, notes: list[str], **sizes: float) -> Findings:
-    """Do `train_and_write`, and return the findings."""
-    model, data, replay, recorder = recipe.build(), job.data, ReplayRecorder(), UsageRecorder()
-    train_and_write(job, recipe, model, folder, notes, [replay], [recorder], sizes)
-    samples, usage = data.splits["predict"], recorder.usage
+def _predict(job: Job, result: Result, replay: Replay, notes: list[str], folder: Path) -> Findings:
+    """Write every sample's outputs, and return what they show."""
+    model, samples, recorder = result.model, job.data.splits["predict"], UsageRecorder()
+    with activity("Finding the codes"), running(callbacks=[PredictionWriter(folder), recorder]) as trainer:
+        trainer.predict(model, dataloaders=job.data.predict_dataloader(), return_predictions=False)
+    usage = recorder.usage
     listing = Listing(
         samples.names,
         usage.packed_codes,
         has_fractions=not usage.explains.samples,
         label=None if samples.labels is None else labels_of(samples),
-        unexplained=None if model.needs_labels else usage.unexplained_by_sample,
+        unexplained=usage.unexplained_by_sample,
         size=np.asarray(usage.size_factors) if usage.size_factors else None,
     )
-    reading = getattr(data, "reading", {})
+    reading = job.data.reading if isinstance(job.data, TableDataModule) else {}
     kinds = _SAMPLE_KINDS.get(reading.get("layout", ""), "row"), reading.get("feature_column") or "Feature"
-    return Findings(job.title, model, samples, usage, listing, replay.replay, notes, *kinds)
+    return Findings(job.title, model, samples, usage, listing, replay, notes, *kinds, result.rank_choice)
 
 
-def files_in(folder: Path) -> dict[str, str]:
-    """Return the name of each file of the result in `folder`, with a line on what it holds."""
-    return {name: summary for name, summary in FILES.items() if (folder / name).exists()}
+def _judge(job: Job, result: Result, findings: Findings, folder: Path) -> Findings:
+    """Add the verdicts on the parts, their titles, what other columns say of them, and any filled cells."""
+    data, model, samples, usage = job.data, result.model, findings.samples, findings.usage
+    assert result.survey is not None
+    judgement = result.survey.judgement(model)
+    findings = dataclasses.replace(findings, kind=result.request.kind, trust=judgement.trust)
+    if model.rank > 1:
+        findings = dataclasses.replace(findings, beside_kmeans=result.survey.beside_kmeans(judgement.codes))
+    if not data.schema.is_image:
+        named = titles(usage, findings.feature_kind, batches(samples.suited_to(model)))
+        findings = dataclasses.replace(findings, titles=named)
+    if isinstance(data, TableDataModule) and data.annotations is not None and data.annotations.shape[1]:
+        found = associations(data.annotations.iloc[samples.indices], usage.codes)
+        findings = dataclasses.replace(findings, associations=found)
+        write_csv(folder / "annotations.csv", verdicts.association_lines(findings))
+    if data.schema.has_missing:
+        guesser = Guesser.of(result, data.splits["train"], data.seed)
+        findings.notes.extend(write_guesses(folder / "filled.csv", guesser, samples))
+        findings = dataclasses.replace(findings, filling=guesser.score)
+    write_csv(folder / "trust.csv", verdicts.trust_lines(findings))
+    return findings
 
 
-def write_report(findings: Findings, folder: Path) -> None:
+def _write_parts(folder: Path, model: Factorization, findings: Findings) -> None:
+    header = ["part", *feature_names(model.part_schema)]
+    lines = ([f"part_{part}", *map(short, row.tolist())] for part, row in enumerate(model.components))
+    write_csv(folder / "parts.csv", itertools.chain([header], lines))
+    if findings.trust and (intercept := model.intercept).any():
+        write_csv(folder / "offset.csv", [header, ["offset", *(float(f"{own:.10g}") for own in intercept.tolist())]])
+
+
+def _write_report(findings: Findings, folder: Path) -> None:
     """Write the figures of the report that no other file of `folder` holds, and then report.html."""
-    write_csv(folder / findings.listing.file, findings.listing.lines(findings.model.schema.class_names))
+    if findings.evaluation or not findings.photos:
+        write_csv(folder / findings.listing.file, findings.listing.lines(findings.model.schema.class_names))
     if curve := findings.curve:
         write_csv(folder / "epochs.csv", [("epoch", "unexplained"), *((x, round(y, 6)) for x, y in curve.items())])
     if choice := findings.rank_choice:
-        trials = ((own.rank, round(own.error, 6), round(own.stability, 6), own.supported) for own in choice.trials)
-        write_csv(folder / "ranks.csv", [("rank", "unexplained", "stability", "supported"), *trials])
+        trials = ((t.rank, round(t.error, 6), round(t.stability, 6), t.supported, t.score) for t in choice.trials)
+        write_csv(folder / "ranks.csv", [("rank", "unexplained", "stability", "supported", "score"), *trials])
     if filling := findings.filling:
         header = "samples", "hidden_cells", "rmse", "rmse_of_column_means"
         write_csv(folder / "filled_score.csv", [header, dataclasses.astuple(filling)])
-    files = files_in(folder)
-    if not findings.usage.explains.samples:
-        files["codes.csv"] = "Each image's ID, then the fraction of its patches that use each part."
-        files["parts.csv"] = "One line for each part: how much brighter or darker it makes each pixel of a patch."
-    elif findings.evaluation:
-        files["parts.csv"] = "One line for each part, shown on its own. Each class owns an equal run of them, in order."
+    records = photos.describe(findings) if findings.photos else {}
+    if findings.photos and findings.evaluation:
+        write_csv(folder / "evidence.csv", photos.evidence_lines(findings, records))
+    elif findings.photos:
+        write_csv(folder / "patch_fit.csv", [["unexplained"], [round(findings.photos.unexplained, 6)]])
+    files = {name: summary for name, summary in (FILES | _own_files(findings)).items() if (folder / name).exists()}
     with activity("Writing the report"):
-        (folder / "report.html").write_text(render(findings, files), "utf-8")
+        text = photos.render(findings, records, files) if findings.photos else page.render(findings, files)
+        (folder / "report.html").write_text(text, "utf-8")
 
 
-def _write_parts(path: Path, model: Factorization) -> None:
-    parts = enumerate(model.components)
-    lines = ([f"part_{part}", *map(short, row.tolist())] for part, row in parts)
-    write_csv(path, itertools.chain([["part", *feature_names(model.part_schema)]], lines))
-
-
-def write_config(path: Path, recipe: Recipe, data: Any, sizes: dict[str, float]) -> None:
-    given = {name: getattr(data, name) for name in ("train_size", "val_size", "test_size", "seed")}
-    described = data.config()
-    settings = described["init_args"] | {name: value for name, value in given.items() if value is not None}
-    settings["path"] = (
-        str(Path(settings["path"]).expanduser().resolve()) if Path(settings["path"]).exists() else settings["path"]
-    )
-    arguments = {name: _path(value) if isinstance(value, type) else value for name, value in recipe.arguments.items()}
-    config = {
-        "format": CONFIG_FORMAT,
-        "model": {"class_path": _path(recipe.model), "init_args": arguments},
-        "data": described | {"init_args": settings | sizes | recipe.data},
-        "trainer": {"max_epochs": recipe.epochs, "check_val_every_n_epoch": recipe.epochs},
-    }
-    text = yaml.safe_dump(config, sort_keys=False, allow_unicode=True)
-    path.write_text(
-        f"# Written by qnbmf {__version__}. To train again: qnbmf fit --config config.yaml\n{text}", "utf-8"
-    )
-
-
-def _path(kind: type) -> str:
-    return f"{kind.__module__}.{kind.__name__}"
+def _own_files(findings: Findings) -> dict[str, str]:
+    """Return a line on each file that holds something else for this model than for a plain one."""
+    if findings.photos:
+        return {
+            "codes.csv": "Each photo's ID, then the fraction of it that each part covers.",
+            "parts.csv": "One line for each part: what it adds to each of the network's features.",
+        }
+    if not findings.usage.explains.samples:
+        return {
+            "codes.csv": "Each image's ID, then the fraction of its patches that use each part.",
+            "parts.csv": "One line for each part: how much brighter or darker it makes each pixel of a patch.",
+        }
+    if findings.evaluation:
+        return {
+            "parts.csv": "One line for each part, shown on its own. Each class owns an equal run of them, in order."
+        }
+    return {}

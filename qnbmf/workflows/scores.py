@@ -43,6 +43,8 @@ def score(model: str, labels: NDArray[np.int64], evidence: NDArray[np.floating],
     Balanced accuracy is the mean recall of the classes that occur, and AUC the mean of each one against the rest. The
     margin adds up the recalls' variances, each after Agresti and Coull, so that it is not 0 for a perfect score.
     """
+    from sklearn.metrics import roc_auc_score  # It takes a second to import.
+
     guesses = evidence.argmax(axis=1)
     confusion, scores = confusion_of(labels, guesses, evidence.shape[1]), class_scores(labels, guesses)
     present = np.flatnonzero(confusion.sum(axis=1))
@@ -50,11 +52,6 @@ def score(model: str, labels: NDArray[np.int64], evidence: NDArray[np.floating],
     extra = _Z**2 / len(present)
     shrunk = (right + extra / 2) / (counts + extra)
     margin = _Z * np.sqrt((shrunk * (1 - shrunk) / (counts + extra)).sum()) / len(present)
-    areas = [_auc(labels == label, evidence[:, label]) for label in present]
+    ranks = rankdata(evidence, axis=0)  # Evidence may be infinite.
+    areas = [roc_auc_score(labels == label, ranks[:, label]) for label in present]
     return Score(model, scores["balanced_accuracy"], float(margin), float(np.mean(areas)), scores["accuracy"], seconds)
-
-
-def _auc(positive: NDArray[np.bool_], values: NDArray[np.floating]) -> float:
-    """Return the chance that a positive sample has a larger value than a negative one. A tie counts as half."""
-    count = positive.sum()
-    return float((rankdata(values.astype(np.float64))[positive].mean() - (count + 1) / 2) / (len(values) - count))

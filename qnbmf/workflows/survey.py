@@ -1,200 +1,164 @@
-"""A subset that dozens of fits can afford, and what it tells: the kind of data, and which parts to trust."""
+"""A subset that dozens of fits can afford, and what it tells: which parts to trust, and how k-means compares."""
 
 import copy
+import dataclasses
 import functools
 from collections.abc import Callable
-from types import SimpleNamespace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
-from qnbmf import cells
+from qnbmf import cells, distributed
 from qnbmf.annealers import AutoAnnealer
-from qnbmf.checks import first_bad_cell
+from qnbmf.core.first_codes import kmeans_codes
 from qnbmf.datamodules.samples import Samples
-from qnbmf.errors import InputError
 from qnbmf.models import NBMF
-from qnbmf.models.recommended import Recipe
 from qnbmf.preprocessing import outliers
-from qnbmf.preprocessing.checking import check_rows
-from qnbmf.preprocessing.scaling import Scaler
+from qnbmf.preprocessing.pca import principal_axes
 from qnbmf.progress import activity, tracked
-from qnbmf.qubo import Codes
-from qnbmf.report.findings import Trust
+from qnbmf.qubo import Codes, derive_seed
 from qnbmf.schema import Schema
-from qnbmf.structure import refits
-from qnbmf.structure.embedding import needs_nonnegative
-from qnbmf.structure.kinds import GROUP_KINDS, KINDS, Kind, are_pixels, detect_kind
-from qnbmf.structure.refits import GroupRefits, PlainRefits, Refit, Refits
+from qnbmf.structure.edges import valley_depths
 from qnbmf.structure.stability import stability
 from qnbmf.structure.support import SupportTest
-from qnbmf.workflows.fitting import at_most, batches, predict
-from qnbmf.workflows.recipes import cell_settings, factorizer_recipe
+from qnbmf.structure.trust import Trust
+from qnbmf.workflows.fitting import at_most, batches, predict, train_recipe
+from qnbmf.workflows.recipes import Request, Shape, recipe_for
 
-MOST_GROUPS = 32  # More parts than this are asked for to reconstruct the cells, and not to be read one by one.
+REFITS, DRAWN = 5, 0.8  # So many further fits, each to this fraction of the rows.
 
 _MOST_SAMPLES, _MOST_FEATURES, _MOST_CELLS = 2**15, 2048, 2**22
-_GLANCE_CELLS = 2**18
-_PLAIN_SAMPLES, _PLAIN_FEATURES = 2000, 1024  # Refits of the cells cost more than those of a few components.
+_PLAIN_SAMPLES, _PLAIN_FEATURES = 2500, 1024  # A refit of the cells costs more than one of profiles.
+_KMEANS_TRIES = 4
+
+
+@dataclass(frozen=True)
+class Refit:
+    """The `codes` of all the survey's rows, and the fraction of the variation left `unexplained` in those held out."""
+
+    codes: Codes
+    unexplained: float
 
 
 class Survey:
-    """Looks at `samples` before a fit, and judges the fit afterwards. It calls no annealer but the local one.
-
-    Args:
-        schema: The form of a sample.
-        samples: The training set.
-        seed: The source of all randomness.
-        rank: The number of parts, if it is given.
-        kind: One of `KINDS`, or "auto" to tell it from the values.
-        scaling: Any but "auto" asks for the kind "plain", with that scaling.
+    """Holds a random subset of `samples`, and fits what `request` asks for to draws from it. It uses the local solver.
 
     Attributes:
-        kind: The kind that was given or found.
-        is_pixels: Whether the samples are images, flattened or not.
-        rows: The subset in the user's units, shape (samples, features), with wild cells tamed.
+        rows: The subset in the user's units, shape (samples, features), with wild cells tamed. Of a very wide table it
+            holds the fullest columns, and of large images random pixels.
+        drawn: The number of rows in each refit.
     """
 
-    def __init__(
-        self, schema: Schema, samples: Samples, seed: int, rank: int | None, kind: str = "auto", scaling: str = "auto"
-    ) -> None:
-        if kind not in ("auto", *KINDS):
-            raise InputError(f"kind must be one of {('auto', *KINDS)}, not {kind!r}.")
-        if scaling != "auto" and kind not in {"auto", "plain"}:
-            raise InputError(f'The kind "{kind}" has a scaling of its own. Choose the kind or the scaling, not both.')
-        self.schema, self.count, self.seed, self.scaling = schema, len(samples), seed, scaling
-        self._most_parts = rank or MOST_GROUPS
-        with activity("Looking at the data"):
-            negative = _first_negative(samples, schema)
-            self.is_pixels = schema.is_image or (kind in {"auto", "plain"} and _are_flat_images(samples, seed))
-            self._samples, self.rows = _reduced(schema, samples, seed, tame=not self.is_pixels)
-            is_plain = self.is_pixels or scaling != "auto"
-            self.kind: Kind = kind if kind != "auto" else "plain" if is_plain else self._detect()  # type: ignore[assignment]
-        if negative and needs_nonnegative(self.kind):
-            raise InputError(f'{negative}, and {self.kind} cannot be. Fix the cell, or choose the kind "measurements".')
-        self.has_negative = negative is not None
+    def __init__(self, samples: Samples, shape: Shape, request: Request, seed: int) -> None:
+        self.count, self.seed, schema = len(samples), seed, shape.schema
+        self._request = dataclasses.replace(request, annealer=None, starts=None, epochs=None, say=len)
+        is_plain = request.kind in {"plain", "ratings"} and not request.exclusive
+        most, features = (_PLAIN_SAMPLES, _PLAIN_FEATURES) if is_plain else (_MOST_SAMPLES, _MOST_FEATURES)
+        count = min(most, _MOST_CELLS // min(schema.features, features))
+        self._samples = at_most(samples, count, count * schema.features, seed)
+        features = features if is_plain else max(features, _MOST_CELLS // len(self._samples))
+        columns = _columns(self._samples, schema, features, seed)
+        exact = self._samples.exact() if schema.feature_names else self._samples
+        self._values = torch.cat([_cut(batch, columns) for batch in batches(exact.kept_sparse())])
+        names = [schema.feature_names[i] for i in columns.tolist()] if schema.feature_names else []
+        self._schema = Schema((len(columns),), (), () if schema.is_image else tuple(names), schema.has_missing)
+        self._is_image, self._has_all_columns = schema.is_image, len(columns) == schema.features
+        self.drawn = max(1, round(DRAWN * len(self._values)))
+        self._shape = dataclasses.replace(shape, schema=self._schema, samples=self.drawn)
         self._refitted: dict[int, list[Refit]] = {}
 
-    def recipe(
-        self,
-        rank: int,
-        n_init: int | None = None,
-        epochs: int | None = None,
-        kind: Kind | None = None,
-        quick: bool = True,
-    ) -> Recipe:
-        """Return the recipe for the data, or that which another `kind` would give it. See `factorizer_recipe`."""
-        kind = kind or self.kind
-        settings = self._cell_settings(kind)
-        return factorizer_recipe(kind, settings, self.schema, self.count, rank, self.seed, n_init, epochs, quick)
-
     @functools.cached_property
-    def support(self) -> SupportTest:
-        """The test of support for the subset."""
-        with activity("Shuffling the columns"):
-            return SupportTest(self.rows.numpy(), self.seed, is_whole=len(self.rows) == self.count)
-
-    @functools.cached_property
-    def refitter(self) -> Refits:
-        """Makes the refits."""
-        if self.kind in GROUP_KINDS:
-            with activity("Resampling the rows"):
-                return GroupRefits(self.rows, self.seed, self.kind, self._most_parts)
-        settings, features = self._cell_settings(self.kind), min(self.rows.shape[1], _PLAIN_FEATURES)
-        rows = self.rows[:_PLAIN_SAMPLES, _fullest(self.rows, features, self.schema, self.seed)]
-        scaler = Scaler(settings.pop("scaling"), Schema((1, 1, features) if self.schema.is_image else (features,)))
-        scaler.fit(lambda: [rows])
-        return PlainRefits(scaler(rows), self.seed, **settings)
+    def rows(self) -> Tensor:
+        if self._is_image:
+            return self._values
+        return outliers.clamped(
+            self._values, outliers.find_limits(lambda: [self._values], self._schema.features, centred=True)
+        )
 
     def refits(self, rank: int) -> list[Refit]:
-        """Return the refits at `rank`. Their codes are those of the first of `rows`."""
+        """Return the refits at `rank`. Every rank gets the same draws."""
         if rank not in self._refitted:
-            runs = tracked(range(refits.COUNT), f"Refitting rank {rank} to resampled rows")
-            self._refitted[rank] = [self.refitter(rank, run) for run in runs]
+            runs = tracked(range(REFITS), f"Refitting rank {rank} to resampled rows")
+            self._refitted[rank] = [self._refit(rank, derive_seed(self.seed, run)) for run in runs]
         return self._refitted[rank]
+
+    def trust(self, codes: Codes, others: list[Codes]) -> Trust:
+        """Judge the parts behind the `codes` of the rows, against the codes of `others`."""
+        tests = stability(codes, others), self._support(codes), valley_depths(self._compared, codes)
+        return Trust(*tests, codes.sum(axis=0, dtype=np.int64), len(codes), len(others), len(codes) == self.count)
 
     def judgement(self, model: NBMF) -> "Judgement":
         """Return the judge of a trained model's parts, as they are now."""
         local = copy.deepcopy(model, {id(model.annealer): AutoAnnealer()})
-        if self.rows.shape[1] == self.schema.features:
-            return Judgement(self, lambda: local(self.rows)["codes"].numpy())
+        if self._has_all_columns:
+            return Judgement(self, lambda: local(self._values)["codes"].numpy())
         codes = predict(local, self._samples)["codes"].numpy()  # Later, the caller may have changed the data.
-        return Judgement(self, lambda: codes[_order(len(self.rows), self.seed)])
+        return Judgement(self, lambda: codes)
 
-    def _cell_settings(self, kind: Kind) -> dict:
-        return cell_settings("sums" if self.is_pixels else kind, self.has_negative, self.scaling)  # In one unit.
+    def beside_kmeans(self, codes: Codes) -> tuple[float, float]:
+        """Return the variation that `codes` leave unexplained in the rows, and that of as many clusters of k-means."""
+        rank, everyone = codes.shape[1], torch.arange(len(codes))
+        mean, axes = principal_axes(self._compared, min(3 * rank, self._schema.features), self.seed)
+        clusters = kmeans_codes((self._compared - mean) @ axes, rank, _KMEANS_TRIES, self.seed)
+        return self._unexplained(torch.from_numpy(codes), everyone, everyone), self._unexplained(
+            clusters, everyone, everyone
+        )
 
-    def _detect(self) -> Kind:
-        kind = detect_kind(self.rows.double().numpy())
-        return "plain" if kind in GROUP_KINDS and self._most_parts > MOST_GROUPS else kind
+    @functools.cached_property
+    def _support(self) -> SupportTest:
+        with activity("Shuffling the columns"):
+            return SupportTest(self.rows.double().numpy(), self.seed)
+
+    def _refit(self, rank: int, seed: int) -> Refit:
+        order = torch.from_numpy(np.random.default_rng(seed).permutation(len(self._values)))
+        seen, unseen = order[: self.drawn], order[self.drawn :]
+        recipe = recipe_for(dataclasses.replace(self._request, rank=rank), self._shape, seed, brief=True)
+        model = train_recipe(recipe, self._schema, Samples(self._values[seen].numpy()))
+        if "_compared" not in vars(self):  # As the first refit's first features have them.
+            self._compared = cells.filled(model.features[0](model.rows(self._values)))
+        codes = model(self._values)["codes"]
+        return Refit(codes.numpy(), self._unexplained(codes, seen, unseen))
+
+    def _unexplained(self, codes: Tensor, seen: Tensor, unseen: Tensor) -> float:
+        """Regress the `seen` rows on their `codes`, and return the error on the `unseen` ones over the mean row's."""
+        design, values = functional.pad(codes.double(), (0, 1), value=1), self._compared
+        weights = torch.linalg.pinv(design[seen].T @ design[seen], hermitian=True) @ (design[seen].T @ values[seen])
+        guesses, is_known = (design[unseen] @ weights, values[seen].mean(dim=0)), ~self._values[unseen].isnan()
+        error, variation = (float((values[unseen] - guess).square().mul_(is_known).sum()) for guess in guesses)
+        return error / variation if variation > 1e-12 * float(values[unseen].square().sum()) else 1.0
 
 
 class Judgement:
-    """Judges the parts behind the `codes` of a survey's rows, when first asked. A pickle holds only the result."""
+    """Judges the parts behind the codes of a survey's rows, when first asked. A pickle holds only the verdicts."""
 
-    def __init__(self, survey: Survey, codes: Callable[[], Codes]) -> None:
-        self._survey, self._codes = survey, codes
+    def __init__(self, survey: Survey, find_codes: Callable[[], Codes]) -> None:
+        self._survey, self._find_codes = survey, find_codes
 
     @functools.cached_property
+    @distributed.over(None)
     def trust(self) -> Trust:
-        """Each part's stability and support."""
-        survey, codes = self._survey, self._codes()
-        others = [refit.codes for refit in survey.refits(codes.shape[1])]
-        trust = Trust(stability(codes[: len(others[0])], others), survey.support(codes), len(others), len(codes))
-        del self._survey, self._codes
+        """Each part's stability, support and edge."""
+        self.codes = self._find_codes()
+        trust = self._survey.trust(self.codes, [refit.codes for refit in self._survey.refits(self.codes.shape[1])])
+        del self._survey, self._find_codes
         return trust
 
     def __getstate__(self) -> dict[str, Trust]:
         return {"trust": self.trust}
 
 
-def _first_negative(samples: Samples, schema: Schema) -> str | None:
-    """Check every cell, so that a bad one is named before the slow work. Name the first negative one, if any."""
-    is_whole_array = isinstance(samples.data, np.ndarray) and samples.chosen is None and not schema.has_missing
-    if is_whole_array and not first_bad_cell(samples.data, nonnegative=True, missing=True):  # It needs no copy.
-        return None
-    found, done = None, 0
-    for batch in batches(samples.suited_to(SimpleNamespace(takes_sparse=True))):
-        rows = batch if batch.is_sparse else batch.flatten(1)
-        check_rows(rows, schema, nonnegative=False, missing=schema.has_missing)
-        if found is None and (negative := cells.stored(rows) < 0).any():
-            row, column = (rows.indices().T[negative] if rows.is_sparse else negative.nonzero())[0].tolist()
-            name = f'"{schema.feature_names[column]}"' if schema.feature_names else column
-            found = f"Sample {samples.names[done + row]}, column {name}: {rows[row, column]:g} is negative"
-        done += len(rows)
-    return found
-
-
-def _are_flat_images(samples: Samples, seed: int) -> bool:
-    return are_pixels(at_most(samples, len(samples), _GLANCE_CELLS, seed)[:][0].double().numpy())
-
-
-def _reduced(schema: Schema, samples: Samples, seed: int, tame: bool) -> tuple[Samples, Tensor]:
-    """Return a random subset, and its rows in a random `_order`, cut to the fullest columns or to random pixels."""
-    count = min(_MOST_SAMPLES, _MOST_CELLS // min(schema.features, _MOST_FEATURES))
-    samples = at_most(samples, count, count * schema.features, seed)
-    features = max(_MOST_FEATURES, _MOST_CELLS // len(samples))
-    columns: slice | Tensor = slice(None)
-    if schema.features > features:
-        entries = sum((batch.flatten(1).abs() > 0).sum(dim=0) for batch in batches(samples))
-        columns = _by_entries(torch.as_tensor(entries), features, schema, seed)
-    rows = torch.cat([batch.flatten(1)[:, columns] for batch in batches(samples)])[_order(len(samples), seed)]
-    limits = outliers.find_limits(lambda: [rows], rows.shape[1], centred=True) if tame else None
-    return samples, outliers.clamped(rows, limits)
-
-
-def _order(count: int, seed: int) -> NDArray[np.int64]:
-    return np.random.default_rng(seed).permutation(count)
-
-
-def _fullest(rows: Tensor, count: int, schema: Schema, seed: int) -> Tensor:
-    return _by_entries((rows.abs() > 0).sum(dim=0), count, schema, seed)
-
-
-def _by_entries(entries: Tensor, count: int, schema: Schema, seed: int) -> Tensor:
-    order = torch.from_numpy(_order(len(entries), seed))
-    if not schema.is_image:
-        order = order[entries[order].argsort(descending=True, stable=True)]
+def _columns(samples: Samples, schema: Schema, count: int, seed: int) -> Tensor:
+    """Return the indices of at most `count` columns: random pixels, or else the columns with most entries."""
+    order = torch.from_numpy(np.random.default_rng(seed).permutation(schema.features))
+    if schema.features > count and not schema.is_image:
+        entries = sum(cells.counts(rows, cells.stored(rows).abs() > 0) for rows in batches(samples.kept_sparse()))
+        order = order[torch.as_tensor(entries)[order].argsort(descending=True, stable=True)]
     return order[:count].sort().values
+
+
+def _cut(batch: Tensor, columns: Tensor) -> Tensor:
+    rows = batch if batch.is_sparse else batch.flatten(1)
+    return (rows if len(columns) == rows.shape[1] else rows.index_select(1, columns)).to_dense()

@@ -52,7 +52,11 @@ def write_images(folder, count=48):
 _RUNS = {
     "table": ("factorize", lambda folder: write_table(folder / "sales.csv"), ""),
     "gaps": ("factorize", lambda folder: write_table(folder / "sales.csv", gaps=True), "--rank 2 --epochs 4"),
-    "groups": ("factorize", lambda folder: write_groups(folder / "cells.csv"), "--rank 3 --ignore tissue day"),
+    "groups": (
+        "factorize",
+        lambda folder: write_groups(folder / "cells.csv"),
+        "--rank 3 --kind counts --exclusive --ignore tissue day",
+    ),
     "labelled": ("classify", lambda folder: write_table(folder / "sales.csv", labelled=True), "--label kind --rank 3"),
     "images": ("factorize", lambda folder: write_images(folder / "scans"), "--rank 5 --epochs 3"),
     "patches": ("classify", lambda folder: write_images(folder / "scans"), "--rank 12 --epochs 2"),

@@ -83,7 +83,7 @@ def test_a_checkpoints_model_is_imported_if_a_config_or_an_option_names_it(namin
     save("sub/outer.yaml", {"model": "inner.yaml"})
     main(["fit", "--config=own.yaml"])
     forget()
-    with pytest.raises(SystemExit, match="that has been imported"):
+    with pytest.raises(SystemExit, match="of that name has been imported"):
         main(predict := ["predict", "shop.csv", "--ckpt_path", CHECKPOINT, "--out=out"])
     main([*predict, naming])
     forget()

@@ -54,7 +54,7 @@ def test_the_function_and_the_trainer_give_the_same_factors(samples, settings):
     data = ArrayDataModule(samples, nan_is_missing=True, batch_size=64)
     silent_trainer(max_epochs=6).fit(model := NBMF(6, **settings), datamodule=data)
     np.testing.assert_array_equal(factors.basis, model.components)
-    np.testing.assert_array_equal(factors.offset, model.intercept)
+    np.testing.assert_array_equal(factors.offset, model.intercept.float())
     np.testing.assert_array_equal(factors.codes, model(torch.tensor(samples))["codes"])
 
 
@@ -158,3 +158,14 @@ def test_missing_cells_at_a_high_rank_take_no_gram_matrix_for_each_sample_at_onc
 def test_the_maths_imports_no_lightning():
     code = "import sys, qnbmf.core, qnbmf.nn, qnbmf.annealers; sys.exit('lightning' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_a_search_ends_whatever_the_epochs():
+    plain, whole, shortened = (
+        factorize(DIGITS[:100], 12, steps=40, **options)
+        for options in ({}, {"search_epochs": 40}, {"search_epochs": 40, "epochs": 20})
+    )
+    assert (len(whole.losses), len(shortened.losses)) == (40, 20)
+    assert max(whole.losses[-1], shortened.losses[-1]) < plain.losses[-1]
+    as_asked = factorize(DIGITS[:100], 12, steps=40, search_epochs=20)
+    np.testing.assert_array_equal(shortened.basis, as_asked.basis)

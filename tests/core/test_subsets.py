@@ -73,13 +73,13 @@ def test_the_watcher_ends_on_the_search_that_is_kept():
     settings = core.Settings.of(subset_steps=4, restarts=3, reseed=False, alpha=0)
     state = core.State.zeros(settings, 5, 30)
 
-    def watch(step, error):
+    def watch(step, error, is_leading):
         if step == 4:
             seen.append(state.basis.detach().clone())
             errors.append(error)
 
     subsets.initialize(state, settings, [core.Batch(rows)], watch)
-    assert torch.equal(seen[-1], state.basis)
+    assert sorted(seen[-1].tolist()) == sorted(state.basis.tolist())  # The parts have been numbered since.
     assert errors[-1] == min(errors) < max(errors)
     assert float((rows - core.encode(rows, seen[-1]) @ seen[-1]).norm() / rows.norm()) == pytest.approx(
         errors[-1], 0.02

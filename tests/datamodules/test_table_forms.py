@@ -191,7 +191,6 @@ def test_a_log_of_transactions_becomes_customers_by_items_with_the_options_that_
     assert sparse.issparse(samples.data)
     assert (sums < 0).any(axis=None)
     np.testing.assert_array_equal(samples.data.toarray(), sums.loc[samples.ids.astype(float)].clip(lower=0))
-    np.testing.assert_array_equal(np.append(samples.ids.astype(float), np.nan)[table.sample_of_row], log["CustomerID"])
     assert f"Left out {log['CustomerID'].isna().sum()} rows" in table.notes[0]
     assert "as returns" in " ".join(table.notes)
     assert read(None, **table.reading | {"returns": False}).cells.min() == sums.min(axis=None)

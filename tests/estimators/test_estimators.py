@@ -48,8 +48,10 @@ def test_codes_do_not_depend_on_the_route_the_unit_or_the_container():
     codes = factorizer().fit_transform(X)
     assert set(np.unique(codes)) == {0, 1}
     assert np.array_equal(factorizer().fit(X).transform(X), codes)
-    for same in (256 * X, sparse.coo_matrix(X), pd.DataFrame(X, columns=list("abcdefg"))):
+    for same in (256 * X, sparse.coo_matrix(X), pd.DataFrame(X)):
         assert np.array_equal(factorizer().fit_transform(same), codes)
+    named = pd.DataFrame(X, columns=list("abcdefg"))
+    assert np.array_equal(factorizer().fit_transform(named), factorizer().fit_transform(named * 2.0 ** np.arange(7)))
 
 
 def test_multiples_of_one_sample_are_reconstructed_in_their_own_units():

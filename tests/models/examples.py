@@ -7,7 +7,7 @@ from tests.photos.examples import small_concept_model
 
 SMALL_MODELS = {
     "NBMF": partial(models.NBMF, rank=9, steps=20),
-    "GroupNBMF": partial(models.GroupNBMF, rank=4, n_init=1, tolerance=0),
+    "GroupNBMF": partial(models.GroupNBMF, rank=4, n_init=1, tolerance=0, embed=True),
     "NBMFClassifier": partial(models.NBMFClassifier, rank=12, steps=20, label_weight=2),
     "ClasswiseNBMF": partial(models.ClasswiseNBMF, rank=4, steps=5),
     "TableNBMF": partial(models.TableNBMF, rank=4, steps=5),
@@ -20,3 +20,6 @@ SMALL_MODELS = {
     "QuantumKMeans": partial(models.QuantumKMeans, 4),
     "DistanceClassifier": models.DistanceClassifier,
 }
+
+# Between them, these run every hook that a model has for a Trainer. The other models differ only in their arithmetic.
+KINDS = ["GroupNBMF", "TableNBMF", "PatchNBMF", "NMFClassifier", "FCNN", "QuantumKMeans"]

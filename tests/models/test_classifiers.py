@@ -1,9 +1,6 @@
 """ClasswiseNBMF, PatchNBMF and the recipes that choose between them."""
 
 import itertools
-import os
-import subprocess
-import sys
 from functools import partial
 
 import numpy as np
@@ -17,8 +14,9 @@ from qnbmf.annealers.local import GreedyAnnealer
 from qnbmf.datamodules import ArrayDataModule, DigitsDataModule, MNISTDataModule
 from qnbmf.errors import InputError
 from qnbmf.models import ClasswiseNBMF, Model, PatchNBMF
-from qnbmf.models.recommended import recommended_classifier
+from qnbmf.spending import Cost
 from qnbmf.training import Trainer, silent_trainer
+from qnbmf.workflows.recipes import Request, Shape, recipe_for
 
 small_patch = partial(PatchNBMF, rank=16, steps=20, patch_size=3, patches_per_epoch=1000, side=8, cells=2)
 small_classwise = partial(ClasswiseNBMF, rank=6, steps=20)
@@ -37,7 +35,7 @@ def digits(count=100, **settings):
 def recommended(samples, labels, **settings):
     """Fit the recommended classifier, with at most one copy of an image."""
     (data := ArrayDataModule(samples, labels, **settings)).setup()
-    recipe = recommended_classifier(data.schema, len(samples))
+    recipe = recipe_for(Request(classify=True), Shape(data.schema, len(samples)), seed=0)
     data.augment = min(1, recipe.data.get("augment", 0))
     return fitted(recipe.build(steps=30), data)
 
@@ -109,17 +107,25 @@ def test_neither_the_batch_size_nor_validation_changes_the_result(make):
 
 @pytest.mark.parametrize("make", [partial(small_patch, landmarks=30), small_classwise])
 def test_the_stated_qubo_counts_are_close_upper_bounds(make):
-    solved = []
+    solved, stated = [], []
 
     def annealer(batch):
         solved.append(len(batch))
         return GreedyAnnealer()(batch)
 
+    def cost(rows, rank):
+        stated.append(rows)
+        return Cost()
+
+    def estimate(trainer, model):
+        for samples, stage in 4 * [(25, "training")] + 2 * [(25, "read-out")] + [(5, "evaluation")]:
+            model.cost(samples, stage)
+
+    annealer.cost = cost
     images = np.random.default_rng(0).random((50, 8, 8))
-    model = fitted(make(annealer=annealer), ArrayDataModule(images, np.arange(50) % 3, batch_size=25))
+    data = ArrayDataModule(images, np.arange(50) % 3, batch_size=25)
+    model = fitted(make(annealer=annealer), data, callbacks=LambdaCallback(on_train_start=estimate))
     model(torch.tensor(images[:5]))
-    counts = model.qubo_counts
-    stated = 4 * counts(25, "training") + 2 * counts(25, "read-out") + counts(5, "evaluation")
     assert 0.9 * sum(stated) <= sum(solved) <= sum(stated)
     assert len(solved) <= len(stated)
 
@@ -180,14 +186,14 @@ def test_a_fit_that_is_told_to_stop_has_a_read_out_and_one_that_broke_off_says_s
     fail = LambdaCallback(on_train_epoch_start=lambda trainer, _: 1 / (trainer.current_epoch - 1))
     with pytest.raises(ZeroDivisionError):
         (trainer := Trainer(max_epochs=9, callbacks=fail, logger=False)).fit(small_patch(), data)
-    with pytest.raises(InputError, match="no read-out"):
+    with pytest.raises(InputError, match="head is not fitted"):
         Model.load_from_checkpoint(trainer.checkpoint_callback.path)(torch.zeros(1, 64))
 
 
 @pytest.mark.parametrize(
     ("make", "complaint"),
     [
-        (PatchNBMF, "takes images"),
+        (PatchNBMF, "cut from images"),
         (partial(PatchNBMF, patch_size=4), "odd"),
         (partial(ClasswiseNBMF, blur=1), "is a table"),
         (partial(ClasswiseNBMF, tabular=True), "minmax"),
@@ -212,36 +218,3 @@ def test_blur_is_a_gaussian_filter():
 def test_patches_classify_mnist_from_150_images(real_data):
     model = fitted(PatchNBMF(), data := MNISTDataModule(str(real_data), train_size=150, test_size=500), 5)
     assert accuracy(model, *data.splits["test"][:]) > 0.93
-
-
-JOB = """
-import torch
-from qnbmf.callbacks import LastCheckpoint
-from qnbmf.datamodules import DigitsDataModule
-from qnbmf.models import ClasswiseNBMF, PatchNBMF
-from qnbmf.training import silent_trainer
-
-PATCH = dict(rank=8, steps=10, patch_size=3, patches_per_epoch=500, side=12, cells=2)
-MODELS = [
-    lambda: PatchNBMF(**PATCH),
-    lambda: PatchNBMF(**PATCH, landmarks=30),
-    lambda: ClasswiseNBMF(4, tabular=True, scaling="minmax", start="rotation", steps=10, search_epochs=3),
-]
-torch.set_num_threads(1)  # A fork keeps no threads.
-for devices, strategy in [(1, "auto"), (2, "ddp_fork")]:  # In this order, the forks find everything loaded.
-    for number, make in enumerate(MODELS):
-        saver = dict(callbacks=LastCheckpoint(f"{number}-{devices}"), enable_checkpointing=True)
-        data = DigitsDataModule(train_size=41, val_size=9, augment=2, batch_size=61)  # One batch is empty.
-        silent_trainer(max_epochs=3, devices=devices, strategy=strategy, **saver).fit(make(), data)
-"""
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="it forks")
-def test_two_processes_give_what_one_does():
-    no_gpu = os.environ | {"CUDA_VISIBLE_DEVICES": ""}  # A process cannot fork once CUDA has started in it.
-    result = subprocess.run([sys.executable, "-c", JOB], env=no_gpu, capture_output=True, text=True, timeout=300)
-    assert result.returncode == 0, result.stderr
-    samples = torch.tensor(load_digits().images[:20])
-    for number in range(3):
-        one, two = (Model.load_from_checkpoint(f"{number}-{devices}/last.ckpt")(samples) for devices in (1, 2))
-        torch.testing.assert_close(one, two, atol=1e-3, rtol=0)

@@ -1,22 +1,31 @@
 """What every model promises."""
 
+import ast
+import copy
 import inspect
+import re
+from pathlib import Path
 
 import lightning.pytorch as lightning
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.callbacks import LambdaCallback
 from sklearn import metrics
+from sklearn.datasets import load_digits
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.utils.data import DataLoader, TensorDataset
 
-from qnbmf import models
+from qnbmf import annealers, checkpoints, models
+from qnbmf.annealers import Annealer, Audited, AutoAnnealer, Recorded
 from qnbmf.datamodules import ArrayDataModule, DigitsDataModule
 from qnbmf.errors import InputError
+from qnbmf.estimators import BinaryFactorizer
 from qnbmf.training import Trainer, silent_trainer
-from tests.models.examples import SMALL_MODELS
+from tests.models.examples import KINDS, SMALL_MODELS
 
 every_model = pytest.mark.parametrize("make", SMALL_MODELS.values(), ids=list(SMALL_MODELS))
+every_kind = pytest.mark.parametrize("make", [SMALL_MODELS[name] for name in KINDS], ids=KINDS)
 
 
 def digits(**settings):
@@ -73,7 +82,7 @@ def test_a_seed_gives_one_result_on_any_number_of_threads(make):
 def test_a_checkpoint_is_plain_data_and_predicts_alone_and_row_by_row(make):
     trainer = fit(model := make(), 2, data := digits())
     path = trainer.checkpoint_callback.path
-    assert torch.load(path, weights_only=True)["qnbmf"]["format"] == 2
+    assert torch.load(path, weights_only=True)["qnbmf"]["format"] == checkpoints.FORMAT_VERSION
     loaded, samples = models.Model.load_from_checkpoint(path), data.splits["test"][:6][0]
     assert type(loaded) is type(model)
     torch.testing.assert_close(loaded(samples), model.eval()(samples))
@@ -81,7 +90,7 @@ def test_a_checkpoint_is_plain_data_and_predicts_alone_and_row_by_row(make):
     torch.testing.assert_close(loaded(samples[2:3]), in_batch, rtol=1e-5, atol=1e-4)  # float32 sums round by batch.
 
 
-@every_model
+@every_kind
 def test_lightnings_own_trainer_and_a_plain_loader_will_do(make):
     data = digits()
     data.setup()
@@ -143,3 +152,54 @@ def test_a_later_format_is_refused(tmp_path):
     torch.save(checkpoint, tmp_path / "later.ckpt")
     with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         models.Model.load_from_checkpoint(tmp_path / "later.ckpt")
+
+
+@pytest.mark.parametrize(
+    ("name", "weights", "value"),
+    [("NBMF", "basis", np.nan), ("NBMF", "basis", np.inf), ("TableNBMF", "head.linear", np.nan)],
+)
+def test_a_checkpoint_whose_weights_are_not_numbers_is_refused(name, weights, value):
+    checkpoint = torch.load(fit(SMALL_MODELS[name](), 1).checkpoint_callback.path)
+    checkpoint["state_dict"][weights][0, 0] = value
+    torch.save(checkpoint, "diverged.ckpt")
+    with pytest.raises(InputError, match="not numbers"):
+        models.Model.load_from_checkpoint("diverged.ckpt")
+
+
+@pytest.mark.parametrize("name", ["NBMF", "GroupNBMF", "ConceptNBMF"])
+def test_an_audit_or_a_record_around_the_annealer_changes_no_factor(name):
+    fit(plain := SMALL_MODELS[name](), 2, data := DigitsDataModule(train_size=30, val_size=0))
+    for wrapper in (Audited, Recorded):
+        fit(wrapped := SMALL_MODELS[name](annealer=wrapper(plain.annealer)), 2, data)
+        assert torch.equal(wrapped.basis, plain.basis)
+        assert torch.equal(wrapped.parts, plain.parts)
+
+
+def test_an_audit_or_a_record_changes_no_factor_of_the_estimator():
+    samples = load_digits().data[:150]
+    plain, *wrapped = (
+        BinaryFactorizer(5, annealer=annealer, random_state=0).fit(samples).components_
+        for annealer in (AutoAnnealer(), Audited(AutoAnnealer()), Recorded(AutoAnnealer(), record="calls.db"))
+    )
+    np.testing.assert_array_equal(wrapped, [plain, plain])
+
+
+def test_no_code_outside_the_annealers_asks_one_for_its_type():
+    kinds = {name for name, kind in vars(annealers).items() if inspect.isclass(kind) and issubclass(kind, Annealer)}
+    assert "AutoAnnealer" in kinds
+    package = Path(annealers.__file__).parent
+    for path in set(package.parent.rglob("*.py")) - set(package.rglob("*.py")):
+        for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+            if isinstance(node, ast.Compare | ast.Call) and re.match(
+                r"(isinstance|issubclass|type)\(", ast.unparse(node)
+            ):
+                assert not set(re.findall(r"\w+", ast.unparse(node))) & (kinds - {"Annealer"}), (path, node.lineno)
+
+
+@pytest.mark.parametrize("name", ["NBMF", "NMF", "TableNBMF", "ConceptNBMF"])
+def test_a_callback_can_copy_the_model_in_the_midst_of_a_fit(name):
+    copies = []
+    keep = LambdaCallback(on_validation_end=lambda _, model: copies.append(copy.deepcopy(model)))
+    fit(model := SMALL_MODELS[name](), 1, data := digits(), callbacks=keep)
+    samples = data.splits["test"][:6][0]
+    torch.testing.assert_close(copies[0](samples), model(samples))

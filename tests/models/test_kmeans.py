@@ -161,3 +161,24 @@ def test_a_fake_device_clusters_and_logs_its_circuit():
 def test_bad_settings_are_named(settings, message):
     with pytest.raises(InputError, match=message):
         fit(np.eye(5, 3), **settings)
+
+
+@pytest.mark.parametrize("sizes", [(10, 30, 20), (20, 20, 20)], ids=str)
+def test_clusters_are_numbered_by_size_and_first_sample_whatever_the_seed_unit_or_last_bits(sizes):
+    labels, rng = np.repeat(np.arange(3), sizes), np.random.default_rng(0)
+    data = 10 * np.eye(3)[labels] + rng.random((60, 3))
+    expected = np.argsort(np.argsort(-np.array(sizes), kind="stable"))[labels]
+    for seed, unit in enumerate([1, 1, -3.7, 1e-3]):
+        changed = unit * data * (1 + 1e-15 * rng.integers(-4, 5, data.shape))
+        assert fit(changed, clusters=3, restarts=6, seed=seed)(changed)["clusters"].tolist() == expected.tolist()
+
+
+def test_the_last_bits_do_not_choose_between_two_equally_good_clusterings():
+    square, rng = np.repeat([[0.0, 0], [0, 1], [1, 0], [1, 1]], 5, axis=0) + 0.1, np.random.default_rng(0)
+    found = set()
+    for _ in range(5):
+        changed = square * (1 + 1e-14 * rng.normal(size=square.shape))
+        model = fit(changed, clusters=2, restarts=12)
+        assert model.trainer.callback_metrics["train/inertia"] == pytest.approx(5)
+        found.add(tuple(model(changed)["clusters"].tolist()))
+    assert len(found) == 1

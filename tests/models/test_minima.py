@@ -59,7 +59,11 @@ def test_restarts_end_with_the_best_round(seed):
 def test_a_search_resumes_exactly_and_ignores_the_batch_size():
     errors(whole := NBMF(**SEARCH), 12)
     errors(batched := NBMF(**SEARCH), 12, batch_size=7)
-    (stopped := Trainer(max_epochs=6, logger=False)).fit(NBMF(**SEARCH), ArrayDataModule(DIGITS))
+    stop = LambdaCallback(
+        on_train_epoch_end=lambda trainer, _: setattr(trainer, "should_stop", trainer.global_step == 6)
+    )
+    (stopped := Trainer(max_epochs=12, callbacks=stop, logger=False)).fit(NBMF(**SEARCH), ArrayDataModule(DIGITS))
+    assert stopped.global_step == 6
     path = stopped.checkpoint_callback.path
     silent_trainer(max_epochs=12).fit(resumed := NBMF(**SEARCH), ArrayDataModule(DIGITS), ckpt_path=path)
     assert torch.equal(resumed.basis, whole.basis)

@@ -29,8 +29,8 @@ def spending(seed=0):
     return torch.tensor(np.column_stack([amounts, rng.random(80) < 0.5, np.zeros(80)])).float()
 
 
-def fitted(scaling, rows, batch=1000):
-    scaler = Scaler(scaling, Schema(rows.shape[1:]))
+def fitted(scaling, rows, batch=1000, is_named=True):
+    scaler = Scaler(scaling, Schema(rows.shape[1:], feature_names=tuple("abcde") if is_named else ()))
     scaler.fit(lambda: [*rows.split(batch), rows[:0]])
     return scaler
 
@@ -94,17 +94,19 @@ def test_auto_evens_out_units_and_shrinks_only_giants():
     assert shrunk.sum() <= 4
     torch.testing.assert_close(scaler(rows)[0] / scaler(rows)[0].sum(), divided[0] / divided[0].sum())
     planted = torch.tensor(PlantedDataModule().data).float()
-    assert torch.equal(fitted("auto", planted)(planted), planted / planted.max())
+    assert torch.equal(fitted("auto", planted, is_named=False)(planted), planted / planted.max())
 
 
 def test_parts_in_the_users_units_add_up_to_the_samples():
     planted = PlantedDataModule(200, 12, 3)
     for data, rank in [(np.array([[1.0, 3], [2, 6], [0, 0]]), 2), (planted.data * np.logspace(0, 4, 12), 3)]:
-        model = trained(ArrayDataModule(data), rank)
+        names = list(map(str, range(data.shape[1])))
+        model = trained(ArrayDataModule(data, feature_names=names), rank)
         codes = model(torch.tensor(data))["codes"].float()
         errors = (codes @ model.scaler.in_user_units(model.parts)).numpy() - data
         assert (np.abs(errors) <= 0.01 * data.mean(axis=0)).all()
-        assert torch.equal(trained(ArrayDataModule(256 * data), rank)(torch.tensor(256 * data))["codes"].float(), codes)
+        larger = trained(ArrayDataModule(256 * data, feature_names=names), rank)
+        assert torch.equal(larger(torch.tensor(256 * data))["codes"].float(), codes)
 
 
 def test_minmax_takes_negative_values():

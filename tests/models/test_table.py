@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import torch
 from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import minmax_scale
 
 from qnbmf.datamodules import ArrayDataModule
 from qnbmf.models import TableNBMF
@@ -39,3 +40,12 @@ def test_values_that_count_only_together_are_found_and_named_and_add_up_to_the_m
     assert (by_feature.sum(dim=1) + told["bias"]).numpy() == pytest.approx(margins.numpy(), abs=1e-3)
     assert by_feature.abs().mean(dim=0).argmin() == 2
     assert not by_feature[new.isnan()].any()
+
+
+def test_without_tabular_the_parts_add_up_to_the_scaled_columns():
+    table, labels = np.random.default_rng(0).random((40, 5)), np.arange(40) % 2
+    silent_trainer(max_epochs=1).fit(model := TableNBMF(2, tabular=False, steps=5), ArrayDataModule(table, labels))
+    outputs = model(torch.tensor(table))
+    residuals = minmax_scale(table) - (outputs["codes"].float() @ model.basis.detach()).numpy()
+    errors = outputs["errors"][range(40), outputs["probabilities"].argmax(dim=1)]
+    np.testing.assert_allclose(errors, (residuals**2).sum(axis=1), atol=1e-4)

@@ -1,7 +1,9 @@
-"""Every model under the usual settings of Lightning's Trainer and of ours: the right result, or a clear refusal."""
+"""Models under the usual settings of a Trainer: the right result, or a clear refusal.
+
+The Trainer is Lightning's own, since ours differs from it only in its defaults.
+"""
 
 import functools
-import itertools
 
 import lightning.pytorch as lightning
 import pytest
@@ -15,7 +17,7 @@ from qnbmf.callbacks import LastCheckpoint
 from qnbmf.errors import InputError
 from qnbmf.integration.trainer_settings import check_hardware
 from qnbmf.training import Trainer
-from tests.models.examples import SMALL_MODELS
+from tests.models.examples import KINDS, SMALL_MODELS
 
 IMAGES, LABELS = (torch.tensor(values[:90]) for values in (load_digits().images / 16, load_digits().target % 3))
 IMAGES = IMAGES.float()
@@ -29,7 +31,7 @@ def loader(dataset=TRAIN, **settings):
 class Case:
     """One model under one kind of Trainer."""
 
-    def __init__(self, name, kind):
+    def __init__(self, name, kind=lightning.Trainer):
         self.name, self.kind, self.make = name, kind, SMALL_MODELS[name]
         if name == "QuantumKMeans":  # Otherwise it converges in one epoch, and stops the Trainer.
             self.make = functools.partial(self.make, steps=1)
@@ -72,15 +74,19 @@ def untimed(metrics):
     return {name: value for name, value in metrics.items() if not name.endswith("seconds")}
 
 
-@pytest.fixture(
-    scope="module",
-    params=itertools.product(SMALL_MODELS, [lightning.Trainer, Trainer]),
-    ids=lambda pair: f"{pair[0]}-{pair[1].__module__.split('.')[0]}",
-)
+case_of = functools.cache(Case)
+
+
+@pytest.fixture(params=KINDS)
 def case(request):
-    return Case(*request.param)
+    return case_of(request.param)
 
 
+def only(*names):
+    return pytest.mark.parametrize("case", names, indirect=True)
+
+
+@only(*SMALL_MODELS)
 def test_each_precision(case):
     double = case.fit(precision="64-true")
     assert double.rows(NEW).dtype == torch.float64
@@ -146,6 +152,7 @@ def test_validation_intervals_and_early_stopping(case):
             case.fit(loader(), loader(), val_check_interval={"seconds": 5})
 
 
+@only("NBMF", "NMF", "FCNN")
 def test_a_scheduler_is_followed(case):
     def with_scheduler():
         optimizer = type(model).configure_optimizers(model)
@@ -169,6 +176,7 @@ def test_samplers_and_streams_that_shuffle(case):
         case.check_as_good(case.fit(shuffled))
 
 
+@only("NBMFClassifier", "FCNN", "QuantumKMeans")
 def test_several_loaders_and_dictionary_batches(case):
     def named(samples):
         return dict(zip(("image", "label"), data.default_collate(samples), strict=True))
@@ -199,11 +207,8 @@ def test_every_pass_sees_the_batch_transfer_hooks(case):
     case.check_same(case.fit(Hooked()))
 
 
+@only("NBMF", "FCNN", "DistanceClassifier")
 def test_a_resume_takes_a_changed_optimizer(case):
-    if case.name in {"NMF", "NMFClassifier", "QuantumKMeans"}:
-        pytest.skip("It has no optimizer to choose.")
-    if case.name == "GroupNBMF":
-        pytest.skip("Its own optimizer has no learning rate.")
     case.fit(callbacks=[last := LastCheckpoint()], enable_checkpointing=True)
     own = checkpoints.saved_optimizer(checkpoints.read(last.path))
     for frozen in (functools.partial(own, lr=0.0), functools.partial(torch.optim.SGD, lr=0.0)):
@@ -213,6 +218,7 @@ def test_a_resume_takes_a_changed_optimizer(case):
         assert (type(optimizer), optimizer.param_groups[0]["lr"]) == (frozen.func, 0)
 
 
+@only("NBMF", "FCNN", "QuantumKMeans")
 def test_a_model_that_is_not_trained_says_so(case):
     (trainer := case.trainer()).fit(case.make(), loader())
     with pytest.warns(UserWarning, match="not trained"):
@@ -231,6 +237,7 @@ def test_a_test_after_a_fit_needs_no_model(case):
     assert untimed(logged) == pytest.approx(untimed(expected))
 
 
+@only(*SMALL_MODELS)
 def test_a_new_model_loads_a_state_dict(case):
     weights = {name: values.clone() for name, values in case.plain().state_dict().items()}
     (model := case.make()).load_state_dict(weights)

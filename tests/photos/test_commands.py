@@ -17,7 +17,7 @@ from tests.photos.examples import TINY, pictures, tiny_module, write_photos, wri
 
 @pytest.fixture
 def tiny_default(monkeypatch):
-    monkeypatch.setattr("qnbmf.preprocessing.backbones._pretrained", lambda *_: (tiny_module(), "digest"))
+    monkeypatch.setattr("qnbmf.preprocessing.backbones._pretrained", lambda *_: (tiny_module(), "d1"))
 
 
 def test_classify_scores_every_photo_held_out_and_saves_a_model_of_all(monkeypatch):

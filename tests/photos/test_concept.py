@@ -9,10 +9,10 @@ from PIL import Image
 from sklearn.base import clone
 
 from qnbmf.annealers import ExactSolver
-from qnbmf.core.linear import fit_linear
 from qnbmf.datamodules import ArrayDataModule
 from qnbmf.errors import InputError
 from qnbmf.estimators import PartsClassifier
+from qnbmf.heads.ridge import fit_linear
 from qnbmf.models import ConceptNBMF, Model, PatchNBMF
 from qnbmf.training import silent_trainer
 from tests.photos.examples import pictures, tiny_module
@@ -60,7 +60,7 @@ def test_contributions_add_up_to_the_margin_and_lie_on_the_object():
 def test_masks_are_the_best_codes_of_the_tokens_without_labels_too():
     model, _ = trained(labels=None, annealer=ExactSolver())
     tokens = model.backbone(NEW_PIXELS[:1])[0, 1:].float()
-    tokens = torch.nn.functional.normalize(tokens - model.mean)
+    tokens = torch.nn.functional.normalize(tokens - model.features.last.mean)
     every = (torch.arange(256)[:, None] >> torch.arange(8) & 1).float()
     losses = torch.cdist(tokens, every @ model.parts).square() + 0.015 * every.sum(dim=1)
     found = (model.masks(NEW_PIXELS[:1])[0].flatten(1).T * 2 ** torch.arange(8)).sum(dim=1)
@@ -105,7 +105,7 @@ def test_the_estimator_takes_images_of_any_size_and_type():
 def test_the_estimator_takes_a_backbone_by_itself_for_large_images_only(monkeypatch):
     monkeypatch.setattr("qnbmf.preprocessing.backbones._pretrained", lambda *_: (tiny_module(), "digest"))
     small = [image[:: 6 + number % 2, ::6] for number, image in enumerate(IMAGES[:6])]
-    monkeypatch.setattr("qnbmf.models.recommended._MOST_COPIES", 0)
+    monkeypatch.setattr("qnbmf.workflows.recipes._MOST_COPIES", 0)
     for images, backbone, kind in [
         (IMAGES[:6] * 1.0, "auto", ConceptNBMF),
         (small, "auto", PatchNBMF),

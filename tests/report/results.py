@@ -88,8 +88,8 @@ def result(kind, tmp_path_factory):
         source, baselines = write(folder := tmp_path_factory.mktemp("report")), [Score("Guess", 0.1, 0.1, 0.5, 0.1, 0)]
         with (
             contextlib.chdir(folder),
-            mock.patch("qnbmf.preprocessing.backbones._pretrained", return_value=(tiny_module(), "digest")),
-            mock.patch("qnbmf.workflows.classifying.score_baselines", return_value=(baselines, [])),
+            mock.patch("qnbmf.preprocessing.backbones._pretrained", return_value=(tiny_module(), "d1")),
+            mock.patch("qnbmf.workflows.baselines.score_baselines", return_value=(baselines, [])),
         ):
             main([command, str(source), "--out", str(folder / "out"), *options.split()])
         _DONE[kind] = source, folder / "out"

@@ -52,8 +52,8 @@ def test_a_tables_parts_and_their_overlaps(show, kind):
             expected = [parts[name][part], table[name][users].mean(), table[name][~users].mean()]
             assert list(map(figure, shown)) == expected[-len(shown) :]  # A group's card has no column of what it adds.
         assert len(rows) == table.shape[1] or f"{len(rows)} of {table.shape[1]} features" in page.text(card)
-    shown = [[figure(stability), figure(tie), verdict] for _, stability, tie, verdict in page.rows("#trust tbody tr")]
-    assert shown == trust[["stability", "tie", "verdict"]].to_numpy().tolist()
+    shown = [[*map(figure, checks), verdict] for _, *checks, verdict in page.rows("#trust tbody tr")]
+    assert shown == trust[["stability", "tie", "valley", "verdict"]].to_numpy().tolist()
     assert figures(page.text("#figure-trusted b")) == [(trust.verdict == "trusted").sum(), len(trust)]
     assert figure(page.text("#figure-idle b")) == (codes.sum(axis=1) == 0).mean()
     if page.texts("#overlaps"):
@@ -105,6 +105,9 @@ def test_one_measure_of_fit_runs_through_the_page(show, kind):
     assert page.csv("fit.csv").unexplained.tolist() == pytest.approx(each, rel=1e-3, abs=1e-5)
     assert figures(page.text("#figure-unexplained")) == [each.mean(), 1 - each.mean()]
     assert figures(page.text("#sample .fit")) == [each[0], each.mean()]
+    if model.explains.groups:  # Its parts are fitted after the codes, so there is no curve.
+        assert not page.texts(".moment")
+        return
     curve = page.csv("epochs.csv").unexplained
     moments = [figures(text) for text in page.texts(".moment")[1:]]
     assert all(shown == curve[str(round(epoch.expected))] for epoch, shown in moments)
@@ -115,7 +118,8 @@ def test_one_measure_of_fit_runs_through_the_page(show, kind):
 def test_the_choice_of_rank_and_the_score_of_filled_cells(show):
     page = show("table")
     shown = [list(map(figure, row)) for row in page.rows("#rank tbody tr")]
-    assert shown == page.csv("ranks.csv").rename(index=int).reset_index().to_numpy().tolist()
+    ranks = page.csv("ranks.csv").rename(index=int).reset_index()
+    assert shown == ranks.assign(unexplained=1 - ranks.unexplained).to_numpy().tolist()
     page = show("gaps")
     assert figures(page.text("#figure-filling b")) + figures(page.text("#figure-filling span")) == (
         page.csv("filled_score.csv")[["rmse", "rmse_of_column_means"]].iloc[0].tolist()

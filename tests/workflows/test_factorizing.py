@@ -9,8 +9,8 @@ from scipy import stats
 from qnbmf.cli import analyse, main
 from qnbmf.datamodules import PlantedDataModule
 from qnbmf.report.annotations import associations
-from qnbmf.structure.kinds import KINDS
 from qnbmf.structure.stability import matched_jaccard
+from qnbmf.workflows.recipes import KINDS
 from tests.cli.results import result
 from tests.structure.tables import baskets, grouped_counts
 
@@ -32,7 +32,7 @@ def run(table, tmp_path, *options):
 
 
 def test_the_command_offers_every_kind():
-    assert ["auto", *KINDS] == analyse._KINDS
+    assert f"{{auto,{','.join(KINDS)}}}" in analyse._parser("factorize").format_help()
 
 
 def test_trust_and_the_columns_set_aside_agree_with_the_codes(tmp_path_factory):
@@ -81,14 +81,14 @@ def test_signed_data_adds_up_with_its_offset(tmp_path):
 
 
 def test_noise_is_called_so(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr("qnbmf.workflows.rank._FEW_GROUPS", 2)
+    monkeypatch.setattr("qnbmf.workflows.rank._FEW_PARTS", 2)
     files = run(pd.DataFrame(np.random.default_rng(0).random((60, 5))).add_prefix("c"), tmp_path)
     assert "Found no structure" in capsys.readouterr().out
     assert "No structure was found" in (tmp_path / "out/report.html").read_text("utf-8")
     assert not files["trust"]["supported"].any()
 
 
-@pytest.mark.parametrize("kind", ["auto", "baskets", "measurements", "plain"])
+@pytest.mark.parametrize("kind", ["counts", "baskets", "plain"])
 def test_a_wild_cell_is_named_and_changes_neither_the_other_rows_nor_the_fit(tmp_path, capsys, kind):
     values = PlantedDataModule(150, 60, 3, noise=0.05).data if kind == "plain" else grouped_counts()[0]
     table = pd.DataFrame(values).add_prefix("gene ").rename(index="s{}".format).reset_index(names="id")
@@ -99,6 +99,6 @@ def test_a_wild_cell_is_named_and_changes_neither_the_other_rows_nor_the_fit(tmp
     wild = run(table, tmp_path, *options)["codes"].drop("s9")
     assert matched_jaccard(clean.to_numpy(), wild.to_numpy()).min() > 0.9
     printed = capsys.readouterr().out
-    before, after = map(int, re.findall(r"explain (\d+)%", printed))
+    before, after = map(int, re.findall(r"At rank 3, the parts explain (\d+)%", printed))
     assert abs(before - after) <= 1
     assert printed.count('Sample s9, column "visits": 999999') == 1

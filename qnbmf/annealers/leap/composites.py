@@ -90,7 +90,7 @@ def rehearse(sampler: Any, sample: Callable[[], Any]) -> list[Submission]:
 
     def made_up(submission: Submission) -> Any:
         submissions.append(submission)
-        bqm, info = submission.bqm, {"timing": defaultdict(int)}
+        bqm, info = submission.bqm, {"timing": defaultdict[str, int](int)}
         return require("dimod", "dwave").SampleSet.from_samples_bqm(dict.fromkeys(bqm.variables, 1), bqm, info=info)
 
     with submitting, contextlib.ExitStack() as stack:

@@ -161,8 +161,6 @@ def read_long(frame: Frame, request: Request) -> Table:
     }
     reading |= frame.reading | {"layout": "long", "absent": absent, "returns": returns}
     table = Table(None, features, reading, np.array(ids, object), notes=file.notes, form="long")
-    table.sample_of_row = np.full(is_named.shape, -1)
-    table.sample_of_row[is_named] = rows
     _add_up(table, rows, columns[codes], values)
     _describe(table, frame, rows, [column for column, name in enumerate(frame.names) if name not in names], request)
     return table

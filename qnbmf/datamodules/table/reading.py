@@ -64,7 +64,7 @@ class Table:
         observed: Where the entries that a sparse matrix lacks are missing: those that it has.
         annotations: The columns that are no features, with a row for each sample.
         notes: What was guessed, merged or dropped, and why.
-        form, category_features, sample_of_row: As in `TableDataModule`.
+        form, category_features: As in `TableDataModule`.
     """
 
     data: Any
@@ -78,4 +78,3 @@ class Table:
     notes: list[str] = field(default_factory=list)
     form: Form = "wide"
     category_features: dict[str, list[int]] = field(default_factory=dict)
-    sample_of_row: NDArray[Any] | None = None

@@ -41,7 +41,7 @@ def benchmark(
     """
     check_at_least(0, budget=budget)
     lines = plan.lines()
-    output = ResultFolder(folder, "benchmark", overwrite, [plan.qubos, plan.annealers])  # type: ignore[arg-type]
+    output = ResultFolder(folder, "benchmark", overwrite, [plan.qubos, plan.annealers])
     if not dry_run:
         output.check(FILES)
     with _one_thread():

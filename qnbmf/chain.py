@@ -1,0 +1,152 @@
+"""A trained model as one plain torch module: features, the factorization and a head."""
+
+from dataclasses import dataclass
+from typing import Literal, TypeAlias
+
+import torch
+from torch import Tensor, nn
+
+from qnbmf import cells
+from qnbmf.core import coding
+from qnbmf.errors import InputError
+from qnbmf.features.base import Encoded, LocalFeatures
+from qnbmf.heads import Encoder, Head
+from qnbmf.heads.base import Contest
+from qnbmf.heads.calibration import Calibration
+from qnbmf.schema import Schema
+
+# One row for each sample, under "codes", "probabilities" or "clusters", as each applies.
+Outputs: TypeAlias = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class Explains:
+    """The explanations that a model offers. A report asks for this, and never for the model's type.
+
+    Attributes:
+        samples: Whether a code is one bit for each part, and stands for the whole sample. Otherwise it holds the
+            fraction of the sample's patches that use each part.
+        decisions: Among what the model's `explain` divides the margin of a decision, if it does.
+        class_weights: How much each part speaks for each class, shape (parts, classes), if it classifies.
+        groups: Whether the codes are found in another space, and the parts are the least-squares fit to those codes.
+        exclusive: Whether each sample has exactly one part, unless it is empty.
+        counts: Whether the features count things, so that a part is told by what it holds and not by what it lacks.
+    """
+
+    samples: bool = True
+    decisions: Literal["by_feature", "by_part"] | None = None
+    class_weights: Tensor | None = None
+    groups: bool = False
+    exclusive: bool = False
+    counts: bool = False
+
+
+class Chain(nn.Module):
+    """scaled samples ──features──▶ rows ──coder──▶ codes ──head──▶ scores ──calibration──▶ probabilities
+
+    Args:
+        encoder: The features and the coder.
+        head: Turns codes into an answer.
+        calibration: Turns the head's class scores into probabilities, if it gives any.
+        schema: The form of a sample.
+    """
+
+    def __init__(self, encoder: Encoder, head: Head, calibration: Calibration | None, schema: Schema) -> None:
+        super().__init__()
+        self.encode, self.features, self.coder = encoder, encoder.features, encoder.coder
+        self.head, self.calibration, self.schema = head, calibration, schema
+
+    def forward(self, samples: Tensor) -> Outputs:
+        """Return the outputs for flat, scaled `samples`."""
+        return self.answer(self.encode(samples))
+
+    def explain(self, samples: Tensor, rivals: Tensor | None = None) -> Outputs:
+        """Return the outputs for flat, scaled `samples`, with the reasons for each one's class against its rival."""
+        last = self.features.last
+        size, pieces = last.at_once if isinstance(last, LocalFeatures) else max(1, len(samples)), []
+        for first in range(0, max(1, len(samples)), size):
+            span = slice(first, first + size)
+            encoded = self.encode(cells.selected(samples, span), with_maps=True)
+            pieces.append(self.answer(encoded, True, None if rivals is None else rivals[span]))
+        return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+
+    def decode(self, codes: Tensor) -> Tensor | None:
+        """Return the scaled samples that `codes` stand for, if there is a way back to them."""
+        if factors := self.head.factors():
+            return coding.decode(codes, *factors)
+        if self.features.last.is_local:
+            return None
+        return self.features.inverse(self._without_labels(self.coder.decode(codes)))
+
+    def linear_factors(self) -> tuple[Tensor, Tensor | None] | None:
+        """Return the parts and any offset, if the samples are their plain sum."""
+        if self.features.change_nothing and not self.head.columns:
+            return self.head.factors() or (self.coder.basis, self.coder.offset)
+        return self.head.factors()
+
+    def parts(self) -> tuple[Tensor, Schema]:
+        """Return each part on its own, and its form: that of a scaled sample if possible, else of a patch or a row."""
+        basis, last = self._without_labels(self.coder.basis), self.features.last
+        if isinstance(last, LocalFeatures):
+            return last.shown(basis), last.part_schema
+        parts = factors[0] if (factors := self.head.factors()) else self.features.inverse(basis)
+        return (basis, Schema(basis.shape[1:])) if parts is None else (parts, self.schema)
+
+    def class_weights(self) -> Tensor | None:
+        """Return how much each part speaks for each class, shape (parts, classes), if the head can say."""
+        weights = self.head.class_weights(self.coder) if self.head.is_fitted else None
+        if weights is None or self.calibration is None or self.head.decisions != "by_part":
+            return weights
+        return weights * self.calibration.inverse_temperature
+
+    def explains(self) -> Explains:
+        """Return what this model can explain."""
+        return Explains(
+            samples=not self.features.last.is_local,
+            decisions=self.head.decisions,
+            class_weights=self.class_weights(),
+            groups=self.head.factors() is not None,
+            exclusive=self.coder.objective.exclusivity > 0,
+            counts=any(step.counts for step in self.features.all),
+        )
+
+    def answer(self, encoded: Encoded, explained: bool = False, rivals: Tensor | None = None) -> Outputs:
+        """Return the outputs for `encoded` samples. If `explained`, add the reasons against any `rivals`."""
+        self._check_head()
+        if self.calibration is None:
+            return {"codes": encoded.codes}
+        logits = self.calibration.logits(self.head(encoded, self.coder))
+        outputs = {
+            "codes": self.head.chosen(encoded.codes, logits.argmax(dim=1)),
+            "probabilities": logits.softmax(dim=1).to(self.coder.basis.dtype),
+        }
+        if self.coder.blocks > 1 and encoded.errors is not None:
+            outputs["errors"] = encoded.errors
+        if not explained or self.head.decisions is None:
+            return outputs
+        contest = _contest(logits, rivals, self.calibration)
+        reasons = self.head.explain(encoded, self.coder, contest)
+        if "credit" in reasons:
+            reasons |= self.features.last.attribute(encoded, reasons.pop("credit"))
+        return outputs | reasons | {"predicted": contest.predicted, "rival": contest.rival, "margin": contest.margin}
+
+    def _without_labels(self, rows: Tensor) -> Tensor:
+        return rows[:, : rows.shape[1] - self.head.columns]
+
+    def _check_head(self) -> None:
+        if not self.head.is_fitted:
+            raise InputError(
+                "This model was saved before its last epoch, and its head is not fitted yet. Let it finish: qnbmf fit "
+                "--config CONFIG --ckpt_path CHECKPOINT, with max_epochs above the epochs that it has had."
+            )
+
+
+def _contest(logits: Tensor, rivals: Tensor | None, calibration: Calibration) -> Contest:
+    """Set each sample's likeliest class against the runner-up, or against another class that `rivals` names."""
+    predicted = logits.argmax(dim=1)
+    rival = logits.scatter(1, predicted[:, None], -torch.inf).argmax(dim=1)
+    if rivals is not None:
+        rival = torch.where(rivals.to(rival) == predicted, rival, rivals.to(rival))
+    each, bias = torch.arange(len(logits), device=logits.device), calibration.bias.double()
+    margin = logits[each, predicted] - logits[each, rival]
+    return Contest(predicted, rival, margin, bias[predicted] - bias[rival], calibration.inverse_temperature.double())

@@ -1,0 +1,46 @@
+"""Labels as further columns of the rows (Asaoka and Kudo, arXiv 2311.01028)."""
+
+import dataclasses
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from qnbmf.coder import Coder
+from qnbmf.core import Batch
+from qnbmf.errors import check_at_least
+from qnbmf.features import Encoded, Steps
+from qnbmf.heads.base import Head, Sizes
+from qnbmf.training_set import TrainingSet
+
+
+class LabelColumns(Head):
+    """Appends g × one-hot(label) to each training row, so that the basis splits into parts W₁ and class weights W₂.
+
+    A new sample's code h is solved against W₁ alone, and its class probabilities are softmax(hW₂).
+
+    Args:
+        weight: g.
+    """
+
+    def __init__(self, weight: float = 9.0) -> None:
+        super().__init__()
+        check_at_least(0, label_weight=weight)
+        self.weight = weight
+
+    def build(self, sizes: Sizes) -> None:
+        self.columns = sizes.classes
+
+    def training_batch(self, batch: Batch, labels: Tensor) -> Batch:
+        hits = functional.one_hot(labels, self.columns).to(batch.rows)
+        return dataclasses.replace(batch, rows=torch.cat([batch.rows, self.weight * hits], dim=1))
+
+    def forward(self, encoded: Encoded, coder: Coder) -> Tensor:
+        scores = encoded.codes.double() @ self.class_weights(coder).double()
+        return scores if coder.offset is None else scores + coder.offset[:, -self.columns :]
+
+    def class_weights(self, coder: Coder) -> Tensor:
+        return coder.basis[:, -self.columns :]
+
+    def qubo_counts(self, samples: int, data: TrainingSet, features: Steps) -> list[int]:
+        return []

@@ -1,0 +1,101 @@
+"""Ridge regression on pooled codes."""
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from qnbmf import distributed
+from qnbmf.coder import Coder
+from qnbmf.errors import check_at_least
+from qnbmf.features import Encoded
+from qnbmf.heads.base import Contest, Encoder, Head, HeldOut, Sizes
+from qnbmf.heads.held_out import held_out_residuals
+from qnbmf.training_set import TrainingSet
+
+
+class Ridge(Head):
+    """Class scores that are linear in the pooled codes, so that each part's share of a decision is exact.
+
+    Where there is one pooled entry for each part, the prior gives like parts like weights, so that few samples suffice.
+
+    Args:
+        ridge: The weight of the prior.
+    """
+
+    resizable = ("weights",)
+    takes_sparse = True
+    decisions = "by_part"
+
+    weights: Tensor  # Shape (pooled, classes). Empty while they do not belong to the basis.
+
+    def __init__(self, ridge: float = 0.4) -> None:
+        super().__init__()
+        check_at_least(1e-6, ridge=ridge)
+        self.ridge = ridge
+
+    def build(self, sizes: Sizes) -> None:
+        self.rank, self.windows = sizes.rank, sizes.windows
+        self.register_buffer("weights", torch.zeros(0, sizes.classes))
+
+    @property
+    def is_fitted(self) -> bool:
+        return len(self.weights) > 0
+
+    def end_epoch(self) -> None:
+        self.weights = self.weights[:0].clone()
+
+    def fit(self, data: TrainingSet, encode: Encoder) -> HeldOut:
+        pieces, sums = [], self.weights.new_zeros(2, self.rank, dtype=torch.float64)
+        for samples, labels, _ in data:
+            encoded = encode(samples)
+            pieces.append((encoded.pooled.double(), labels))
+            if encoded.emphasis is not None:
+                sums += torch.stack([encoded.emphasis.sum(dim=0), encoded.codes.double().sum(dim=0)])
+        pooled, classes = (distributed.joined(torch.cat(column)) for column in zip(*pieces, strict=True))
+        emphasis, uses = distributed.all_reduce(sums).cpu()
+        parts = encode.coder.basis.double().cpu() * (emphasis / uses.clamp_min(1e-9)).exp()[:, None]
+        prior = part_prior(pooled, parts if len(parts) == pooled.shape[1] else torch.eye(pooled.shape[1]).to(parts))
+        targets = functional.one_hot(classes, self.weights.shape[1]).double()
+        groups = data.census.groups(data.seed).cpu()
+        weights, held_out = fit_linear(pooled, targets - targets.mean(dim=0), prior, self.ridge, groups)
+        self.weights = weights.to(self.weights)
+        return held_out, classes
+
+    def forward(self, encoded: Encoded, coder: Coder) -> Tensor:
+        return encoded.pooled.double() @ self.weights.double()
+
+    def class_weights(self, coder: Coder) -> Tensor:
+        return self.weights.unflatten(0, (self.windows, -1)).sum(dim=0)[: self.rank]
+
+    def explain(self, encoded: Encoded, coder: Coder, contest: Contest) -> dict[str, Tensor]:
+        leads = self.weights.double().T[contest.predicted] - self.weights.double().T[contest.rival]
+        return {"credit": contest.slope * encoded.pooled * leads, "bias": contest.bias}
+
+
+def fit_linear(features: Tensor, targets: Tensor, prior: Tensor, ridge: float, groups: Tensor) -> tuple[Tensor, Tensor]:
+    """Minimise ‖targets − features @ B‖² + ridge · tr(Bᵀ prior⁻¹ B) over the weights B. All floats are float64.
+
+    Args:
+        features: Shape (samples, k).
+        targets: Shape (samples, classes).
+        prior: The covariance of each column of B, shape (k, k). It may be singular.
+        ridge: See above.
+        groups: A number for each sample. Samples that share one are held out together.
+
+    Returns:
+        B, shape (k, classes), and each sample's scores as a fit without its group gives them.
+    """
+    posterior = torch.linalg.solve(prior @ (features.T @ features) + ridge * torch.eye(len(prior)).to(prior), prior)
+    weights, (variances, axes) = posterior @ (features.T @ targets), torch.linalg.eigh(posterior)
+    whitened = features @ (axes * variances.clamp_min(0).sqrt())
+    return weights, targets - held_out_residuals(whitened, targets - features @ weights, groups)
+
+
+def part_prior(features: Tensor, parts: Tensor) -> Tensor:
+    """Return a covariance for weights on `features`, one for each of `parts`, under which scores have a variance of 1.
+
+    Half of it gives like parts like weights. The other half leaves each part free.
+    """
+    gram, spread = parts @ parts.T, features.T.cov(correction=0).reshape(len(parts), -1)
+    shared, free = (half / (half * spread).sum().clamp_min(1e-9) for half in (gram, gram.diag().diag()))
+    return (shared + free) / 2

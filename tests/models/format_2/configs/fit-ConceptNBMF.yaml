@@ -1,0 +1,98 @@
+# lightning.pytorch==2.6.6
+seed_everything: 0
+trainer:
+  max_epochs: null
+  max_steps: -1
+  max_time: null
+  accelerator: cpu
+  devices: 1
+  callbacks: null
+  enable_checkpointing: true
+  enable_progress_bar: true
+  enable_model_summary: false
+  strategy: auto
+  num_nodes: 1
+  precision: null
+  logger: null
+  fast_dev_run: false
+  min_epochs: null
+  min_steps: null
+  limit_train_batches: null
+  limit_val_batches: null
+  limit_test_batches: null
+  limit_predict_batches: null
+  overfit_batches: 0.0
+  val_check_interval: null
+  check_val_every_n_epoch: 1
+  num_sanity_val_steps: null
+  log_every_n_steps: null
+  accumulate_grad_batches: 1
+  gradient_clip_val: null
+  gradient_clip_algorithm: null
+  deterministic: null
+  benchmark: null
+  inference_mode: true
+  use_distributed_sampler: true
+  profiler: null
+  detect_anomaly: false
+  barebones: false
+  plugins: null
+  sync_batchnorm: false
+  reload_dataloaders_every_n_epochs: 0
+  default_root_dir: null
+  enable_autolog_hparams: true
+  model_registry: null
+model:
+  class_path: qnbmf.models.ConceptNBMF
+  init_args:
+    rank: 256
+    backbone: vit_small_patch14_dinov2.lvd142m
+    weights: null
+    side: 224
+    annealer: null
+    optimizer:
+      class_path: qnbmf.optim.CoordinateDescent
+      init_args:
+        upper: null
+    alpha: 1.0
+    sparsity: 0.015
+    start: kmeans
+    steps: 2
+    signed: true
+    scaling: auto
+    tokens_per_epoch: 12000
+    shrink: 0.3
+    focus: 0.4
+    ridge: 0.4
+    classify: true
+    search_epochs: 0
+    noise: 2.5
+    momentum: 0.6
+    restarts: 0
+    final_rate: 0.002
+    shrinkage: 30.0
+    keep_better: true
+    reseed: true
+    offset: false
+    column_weights: null
+    prior: null
+    penalty: null
+    online: false
+    subset_steps: 0
+    seed: null
+data:
+  class_path: qnbmf.datamodules.DigitsDataModule
+  init_args:
+    train_size: 40
+    val_size: 0
+    test_size: null
+    batch_size: null
+    seed: null
+    num_workers: 0
+    augment: 0
+    transform: null
+    train_transform: null
+    folds: null
+    fold: 0
+ckpt_path: null
+format: 1
