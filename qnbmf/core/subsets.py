@@ -33,7 +33,7 @@ ONE_PIECE = MOST_ROUNDED_ROWS  # Up to this many rows, every step takes them all
 
 _POOL = 4  # A stream of random numbers.
 _POOL_CELLS = 2**26
-_PIECES, _ROWS_PER_PART, _FEWEST_ROWS = 8, 32, 1024  # In the pool, and in a piece.
+_PIECES, _ROWS_PER_PART, _FEWEST_ROWS = 8, 16, 1024  # In the pool, and in a piece.
 _DOUBLINGS = (0.6, 0.88)  # After each of these fractions of a round, a step takes twice as many pieces.
 _SWEEPS = 4
 

@@ -33,7 +33,7 @@ _SEARCHED_SAMPLES = 150_000  # A search on all rows takes about this many QUBOs.
 _EPOCHS = 10  # Of plain alternation.
 _TABLE_STARTS = 8  # A narrow table's parts are read one by one, so they must not depend on the start.
 # Least squares on n rows leaves a squared error that is higher by about rank/n than on any number of them.
-_ROWS_PER_PART, _FEWEST_CELLS = 400, 2**23
+_ROWS_PER_PART, _FEWEST_CELLS = 200, 2**23
 _SIGNED = {"signed": True, "offset": True}
 _RATINGS = {"scaling": "centred", "shrinkage": 60.0, "start": "halves", "reseed": False, "steps": 40}
 
@@ -208,12 +208,10 @@ def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
         length = max(2, request.epochs - 1) if request.epochs else min(40, max(10, _SEARCHED_SAMPLES // shape.samples))
         return Recipe(NBMF, arguments | {"search_epochs": length, "restarts": starts - 1}, starts * length + 1)
 
-    if shape.samples <= subsets.ONE_PIECE:
-        arguments |= {"subset_steps": 48}
-    else:
-        arguments |= {"subset_steps": 28, "momentum": 0.3}  # It also carries forward what is peculiar to a subset.
+    if shape.samples > subsets.ONE_PIECE:
+        arguments |= {"momentum": 0.3}  # It also carries forward what is peculiar to a subset.
     starts = request.starts or (_TABLE_STARTS if has_units and shape.schema.columns < WIDE else 1)
-    arguments |= {"restarts": starts - 1, "optimizer": CoordinateDescent, "steps": 10}
+    arguments |= {"subset_steps": 28, "restarts": starts - 1, "optimizer": CoordinateDescent, "steps": 10}
     if brief:
         return Recipe(NBMF, arguments | {"subset_steps": 12, "restarts": min(1, starts - 1)}, 1)
     enough = max(_ROWS_PER_PART * (request.rank or 1), _FEWEST_CELLS // shape.schema.features, subsets.ONE_PIECE + 1)
