@@ -75,7 +75,7 @@ class Metrics:
     def add_solutions(self, solutions: list[Solution]) -> None:
         """Add what an annealer reported."""
         for solution in solutions:
-            rows = len(solution.codes)
+            rows = len(solution.tensors.codes) if solution.is_on_device else len(solution.codes)
             self.add_total("solver_seconds", solution.seconds)
             self.add_ratio("annealer/proven", solution.proven.sum(), rows)
             for name, value in solution.totals.items():

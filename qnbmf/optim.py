@@ -19,6 +19,7 @@ from qnbmf.errors import InputError, check_at_least
 __all__ = ["BasisProblem", "BasisSolver", "ClampedRMSprop", "CoordinateDescent", "ProjectedGradient"]
 
 _TRIALS = 50  # Of a line search.
+_FLAT = 1e-9  # A part stays as it is if its curvature is below this fraction of the column's largest.
 
 
 def bounds(group: dict[str, Any]) -> tuple[float, float]:
@@ -199,6 +200,8 @@ class CoordinateDescent(BasisSolver):
     @staticmethod
     def swept(problem: BasisProblem, sweeps: int) -> Tensor:
         """Return the basis after some `sweeps` over all parts, on the quadratic model of the `problem`."""
+        if not problem.basis.is_cpu and problem.hessian.shape[1] == 1:
+            return _swept_in_torch(problem, sweeps)
         from qnbmf.annealers.kernels.sweeps import swept  # numba takes half a second to import.
 
         tensors = problem.basis.detach(), problem.gradient(), problem.hessian, problem.column_weights, problem.ridge
@@ -206,6 +209,24 @@ class CoordinateDescent(BasisSolver):
         blocks = zip(np.split(basis, len(hessians)), np.split(gradient, len(hessians)), hessians, strict=True)
         parts = [swept(*block, weights, ridges, problem.bounds, sweeps) for block in blocks]
         return torch.from_numpy(np.concatenate(parts)).to(problem.basis.device)
+
+
+def _swept_in_torch(problem: BasisProblem, sweeps: int) -> Tensor:
+    """Take the sweeps of the CPU's kernel where the basis lies, for all columns at once. They share one Hessian."""
+    hessian, weights = problem.hessian[:, 0], problem.column_weights
+    basis, gradient = (
+        own.detach().double().unflatten(0, (len(hessian), -1)) for own in (problem.basis, problem.gradient())
+    )
+    diagonal = hessian.diagonal(dim1=1, dim2=2)
+    curvatures = weights * diagonal[..., None] + problem.ridge
+    rates = torch.where(curvatures > _FLAT * curvatures.amax(dim=1, keepdim=True), -1 / curvatures, 0)
+    moves, lowest, highest = torch.zeros_like(basis), problem.bounds[0] - basis, problem.bounds[1] - basis
+    terms = moves, hessian - diagonal.diag_embed(), rates * gradient, rates * weights, lowest, highest
+    parts = list(zip(*(term.split(1, dim=1) for term in terms), strict=True))
+    for _ in range(sweeps):
+        for move, couplings, alone, rate, low, high in parts:
+            torch.clamp(alone.addcmul(rate, couplings @ moves), low, high, out=move)
+    return (basis + moves).clamp_(*problem.bounds).flatten(0, 1)
 
 
 def _backtracked(problem: BasisProblem, move: Tensor) -> Tensor:

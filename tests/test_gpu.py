@@ -1,6 +1,8 @@
 """Work on a GPU. Without one, these tests run on a pretend device, and the kernels in Triton's interpreter."""
 
+import contextlib
 import copy
+import functools
 import os
 import subprocess
 import sys
@@ -22,9 +24,12 @@ from qnbmf.annealers import (
 )
 from qnbmf.annealers.gpu import plans
 from qnbmf.callbacks import PartPictures, PredictionWriter, ReconstructionPictures, UsagePictures
+from qnbmf.core import Batch, Settings, State, alternation, encode, factorize, starts, subsets
+from qnbmf.core.state import StoredCodes
 from qnbmf.datamodules import DigitsDataModule
 from qnbmf.errors import InputError
 from qnbmf.nn import BinaryCoder
+from qnbmf.optim import CoordinateDescent
 from qnbmf.qubo import QuboBatch, Solution
 from qnbmf.testing import Conformance, awkward_batch, batch_of, brute_force, problem
 from qnbmf.training import Trainer
@@ -174,3 +179,85 @@ def test_every_model_trains_resumes_and_predicts_on_the_gpu_as_on_the_cpu(name, 
     loaded = models.Model.load_from_checkpoint(path)
     for key, values in loaded(data.splits["predict"][:][0]).items():
         assert torch.isclose(values.float(), outputs[key].float(), atol=1e-2).float().mean() > 0.98
+
+
+def noisy_sums(samples=120, features=12):
+    generator = torch.Generator().manual_seed(0)
+    codes, parts, noise = (
+        torch.rand(shape, generator=generator) for shape in [(samples, 5), (5, features), (samples, features)]
+    )
+    return (codes.round() @ parts + 0.1 * noise) / 4
+
+
+@pytest.mark.parametrize("has_triton", [pytest.param(True, marks=needs_triton), False])
+@pytest.mark.parametrize(
+    ("options", "on_subsets"),
+    [
+        ({"search_epochs": 5}, True),
+        ({}, False),
+        ({"search_epochs": 5, "signed": True, "offset": True, "sparsity": 0.01}, False),
+        ({"column_weights": np.arange(12.0), "exclusivity": 0.01}, False),
+    ],
+)
+def test_a_step_of_the_alternation_never_waits_and_learns_as_on_the_cpu(options, on_subsets, has_triton, monkeypatch):
+    monkeypatch.setattr(devices, "has_triton", lambda: has_triton)
+    settings, states = Settings.of(optimizer=CoordinateDescent, steps=4, start="samples", **options), []
+    for rows in (noisy_sums(), noisy_sums().cuda()):
+        batches = [Batch(rows[:70]).examined(), Batch(rows[70:], 70).examined()]
+        if on_subsets:
+            batches = subsets._pieces(rows, len(rows), settings.objective)
+        states.append(state := State.zeros(settings, 9, 12, like=rows))
+        starts.initialize(state, settings, batches)
+        state.basis.detach()[3] = 0  # It must be reseeded.
+        with no_waits() if rows.is_cuda else contextlib.nullcontext():
+            for _ in range(5):
+                alternation.step(state, settings, batches.copy, AutoAnnealer())
+    assert states[1].codes.bits.is_cuda
+    assert list(map(float, states[1].losses)) == pytest.approx(list(map(float, states[0].losses)), rel=0.02)
+
+
+@pytest.mark.parametrize("options", [{}, {"signed": True, "offset": True}, {"column_weights": np.arange(12.0)}])
+def test_coordinate_descent_on_the_device_takes_the_steps_of_the_kernel(options):
+    rows, codes = noisy_sums().double(), torch.rand(120, 6, generator=torch.Generator().manual_seed(0)).round()
+    codes[:, 2] = 0
+    optimizer = functools.partial(CoordinateDescent, upper=0.2)
+    host, device = (
+        factorize(own, 6, epochs=0, initial_codes=codes, optimizer=optimizer, steps=3, alpha=0, **options).basis
+        for own in (rows, rows.cuda())
+    )
+    torch.testing.assert_close(device.cpu(), host, rtol=0, atol=1e-5)
+
+
+def test_codes_are_stored_on_the_device_as_numpy_packs_them():
+    codes = torch.rand(7, 11, generator=torch.Generator().manual_seed(0)).round().byte()
+    stored = StoredCodes.of(codes.cuda(), annealed=True)
+    np.testing.assert_array_equal(stored.bits.cpu(), np.packbits(codes.numpy(), axis=1))
+    stored.switch_off((torch.arange(11) == 9).cuda())
+    read, annealed = stored.read(2, 6, 11)
+    assert annealed.tolist() == [*(codes[2:, 9] == 0).tolist(), False]
+    codes[:, 9] = 0
+    assert read.tolist() == [*codes[2:].tolist(), [0] * 11]
+
+
+@pytest.mark.parametrize("start", ["rotation", "halves", "kmeans", "nmf", "random"])
+def test_a_fit_of_tensors_on_the_gpu_ends_there_and_as_well_as_on_the_cpu(start):
+    settings = {"start": start, "subset_steps": 4, "epochs": 1, "optimizer": CoordinateDescent, "steps": 5}
+    host, device = (factorize(rows, 5, **settings) for rows in (noisy_sums(), noisy_sums().cuda()))
+    assert all(values.is_cuda for values in (device.codes, device.basis, device.offset))
+    assert device.losses == pytest.approx(host.losses, rel=0.05)
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+def test_autocast_and_a_default_device_change_no_factor(device):
+    def factors():
+        found = factorize(rows, 5, subset_steps=4, epochs=1, offset=True, steps=5)
+        return found.codes, found.basis, encode(rows, found.basis)
+
+    rows = noisy_sums().to(device)
+    expected = factors()
+    # The pretend device computes on the CPU. As a default, "meta" fails every tensor that "cuda" would misplace.
+    autocast = torch.autocast(device if HAS_GPU else "cpu", torch.bfloat16)
+    for mode in (autocast, torch.device("cuda" if HAS_GPU else "meta")):
+        with mode:
+            found = factors()
+        assert all(map(torch.equal, found, expected))

@@ -3,6 +3,8 @@
 After `starts.initialize`, each `step` is one epoch. A driver that has a loop of its own, as Lightning's Trainer has,
 calls `begin_epoch`, then `h_step` for each batch, then `end_epoch`. Until then the basis and the stored codes are
 those of the last whole epoch, unless learning is online.
+
+On a GPU a step only queues work, so no code here may read a tensor's value. docs/devices.md lists the options that do.
 """
 
 import dataclasses
@@ -16,6 +18,7 @@ from qnbmf.core import coding, streams
 from qnbmf.core.basis import group_of, minimise
 from qnbmf.core.coding import Coding, Solver
 from qnbmf.core.objective import stacked
+from qnbmf.core.placement import plain_torch, sent
 from qnbmf.core.reseeding import drop_unprofitable, reseed
 from qnbmf.core.schedule import Schedule
 from qnbmf.core.starts import initialize
@@ -43,7 +46,7 @@ def learn_more(state: State, settings: Settings, batches: list[Batch], annealer:
     )
 
 
-@torch.no_grad()
+@plain_torch()
 def begin_epoch(state: State, settings: Settings, passes: Passes) -> None:
     """Prepare for an epoch's H steps. Only a restart of the search makes a pass over the rows."""
     if (memory := state.search) is not None:
@@ -57,14 +60,14 @@ def begin_epoch(state: State, settings: Settings, passes: Passes) -> None:
     state.current = Epoch(state.new_statistics(), [TopK(state.rank) for _ in range(state.blocks)])
 
 
-@torch.no_grad()
+@plain_torch()
 def h_step(state: State, settings: Settings, batch: Batch, annealer: Solver) -> Coding:
     """Find the codes of a batch, each against its own block, and add them to the epoch. Online, a W step follows."""
     epoch, device, rank = state.current, batch.rows.device, state.rank
     assert epoch is not None, "begin_epoch comes first."
     statistics = state.new_statistics() if settings.online else epoch.statistics
-    result = Coding(torch.zeros(len(batch), rank, dtype=torch.uint8, device=device), np.zeros(len(batch)), [])
-    stored = state.codes
+    result = Coding.zeros(len(batch), rank, device)
+    stored = state.codes = None if state.codes is None else state.codes.to(device)
     previous = None if stored is None else stored.read(batch.first if stored.of_all else epoch.rows, len(batch), rank)
     indices = batch.first + np.arange(len(batch)) if batch.sources is None else batch.sources.cpu().numpy()
     draws, ahead = _noise(state, settings, batch), _extrapolated(state, settings).split(rank)
@@ -77,17 +80,18 @@ def h_step(state: State, settings: Settings, batch: Batch, annealer: Solver) -> 
             settings.objective,
             annealer,
             seed=derive_seed(settings.seed, state.epoch),
-            start=None if previous is None else previous[0][chosen],
-            keep=previous[1][chosen] if previous is not None and settings.keep_better else None,
+            start=None if previous is None else previous[0][own],
+            keep=previous[1][own] if previous is not None and settings.keep_better else None,
             noise=None if draws is None else coding.correlated_noise(draws[own], ahead[block], settings.objective),
             indices=indices[chosen],
             rounded=batch.rounded,
+            is_complete=batch.is_complete,
         )
-        result.codes[own], result.errors[chosen] = found.codes, found.errors
+        result.codes[own], result.errors[own] = found.codes, found.errors
         result.solutions.extend(found.solutions)
-        statistics.add(rows, found.codes, block, batch.rounded)
+        statistics.add(rows, found.codes, block, batch.rounded, batch.is_complete)
         if settings.reseed:
-            epoch.worst[block].add(torch.from_numpy(found.errors).float().to(device), rows, found.codes)
+            epoch.worst[block].add(found.errors.float(), rows, found.codes)
     epoch.rows += len(batch)
     if settings.warm_start:
         epoch.codes.append(StoredCodes.of(result.codes, annealed=True))
@@ -97,7 +101,7 @@ def h_step(state: State, settings: Settings, batch: Batch, annealer: Solver) -> 
     return result
 
 
-@torch.no_grad()
+@plain_torch()
 def w_step(state: State, settings: Settings, statistics: Statistics) -> None:
     """Lower the loss over the basis and the offset, for the rows and codes behind `statistics`."""
     if state.optimizer is None:
@@ -110,7 +114,7 @@ def w_step(state: State, settings: Settings, statistics: Statistics) -> None:
     state.statistics = statistics
 
 
-@torch.no_grad()
+@plain_torch()
 def end_epoch(state: State, settings: Settings) -> Tensor:
     """Take the epoch's W step, and reseed idle parts. Return each column's squared error between the two."""
     epoch = state.current
@@ -118,7 +122,7 @@ def end_epoch(state: State, settings: Settings) -> Tensor:
     if not settings.online:
         w_step(state, settings, epoch.statistics.all_reduce())
     errors = epoch.statistics.column_errors(stacked(state.basis, state.offset, state.blocks))
-    state.losses.append(float(settings.objective.loss(epoch.statistics, state.basis, state.offset)))
+    state.losses.append(settings.objective.loss(epoch.statistics, state.basis, state.offset))
     state.codes = StoredCodes.joined(epoch.codes) if epoch.codes else None
     if (memory := state.search) is not None:
         weighted = (errors * settings.objective.weights(errors)).sum().clamp_min(0)
@@ -136,7 +140,7 @@ def has_converged(state: State, settings: Settings) -> bool:
     """Whether the search is over, and the last epoch changed the loss by less than the tolerance."""
     if not settings.tolerance or state.epoch <= settings.schedule.length or len(state.losses) < 2:
         return False
-    before, after = state.losses[-2:]
+    before, after = map(float, state.losses[-2:])
     return abs(before - after) <= settings.tolerance * abs(before)
 
 
@@ -147,19 +151,19 @@ def _reseed(state: State, settings: Settings, worst: list[TopK]) -> None:
     for block, gram in enumerate(state.statistics.gram):
         renewed = reseed(*state.block(block), gram, worst[block], bounds, weak)
         if settings.objective.penalty is not None:
-            drop_unprofitable(state.basis, [block * state.rank + part for part in renewed], settings.objective)
-        if renewed and settings.online:
+            drop_unprofitable(state.basis, block * state.rank + renewed.nonzero()[:, 0], settings.objective)
+        if settings.online:
             state.statistics.forget(block, renewed)
-        if renewed and state.codes is not None and state.blocks == 1:  # A stored code does not tell its block.
-            state.codes.switch_off(renewed, state.rank)
+        if state.codes is not None and state.blocks == 1:  # A stored code does not tell its block.
+            state.codes.switch_off(renewed)
 
 
 def _noise(state: State, settings: Settings, batch: Batch) -> Tensor | None:
     """Return a normal draw for each row and part, with the deviation that the search puts on each cell."""
-    if state.search is None or not (deviation := settings.schedule.noise_at(state.epoch) * float(state.search.error)):
+    if state.search is None or not (level := settings.schedule.noise_at(state.epoch)):
         return None
     draws = streams.uniform(batch.first, (len(batch), state.rank), settings.seed, state.epoch, _NOISE)
-    return deviation * torch.special.ndtri(draws.clamp_min_(1e-12)).to(batch.rows.device)
+    return level * state.search.error.double() * torch.special.ndtri(sent(draws, batch.rows.device).clamp_min_(1e-12))
 
 
 def _extrapolated(state: State, settings: Settings) -> Tensor:

@@ -8,6 +8,7 @@ from torch.optim import Optimizer
 
 from qnbmf import optim
 from qnbmf.core.objective import Objective
+from qnbmf.core.placement import plain_torch
 from qnbmf.core.statistics import Statistics
 from qnbmf.errors import InputError
 
@@ -45,7 +46,7 @@ class _Problem(optim.BasisProblem):
         return self.objective.loss(self.statistics, self.basis, offset) / 2
 
 
-@torch.no_grad()
+@plain_torch()
 def minimise(
     objective: Objective,
     statistics: Statistics,
@@ -78,7 +79,7 @@ def minimise(
             basis.clamp_(*problem.bounds)  # For optimizers that know no bounds.
     finally:
         group["lr"], basis.grad = rate, None
-    if not basis.isfinite().all():
+    if (steps or basis.is_cpu) and not basis.isfinite().all():  # Exact sweeps are not worth a wait for a GPU.
         raise InputError(f"The W step diverged under {type(optimizer).__name__}. Lower its learning rate.")
     return objective.best_offset(statistics, basis)
 

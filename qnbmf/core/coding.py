@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 import torch
@@ -12,9 +12,10 @@ from torch import Tensor
 from qnbmf import cells
 from qnbmf.annealers import Annealer
 from qnbmf.core.objective import Objective, stacked
+from qnbmf.core.placement import plain_torch
 from qnbmf.core.products import Rounded, correlate
 from qnbmf.core.statistics import outer
-from qnbmf.qubo import Codes, Flags, Floats, Parts, QuboBatch, Solution
+from qnbmf.qubo import Parts, QuboBatch, Solution
 
 Solver: TypeAlias = Callable[[QuboBatch], Solution]
 
@@ -27,13 +28,19 @@ class Coding:
 
     Attributes:
         codes: Shape (samples, rank), uint8, on the device of the rows.
-        errors: Each sample's weighted squared error.
+        errors: Each sample's weighted squared error, in float64, on that device.
         solutions: What the annealer answered, for each call.
     """
 
     codes: Tensor
-    errors: Floats
+    errors: Tensor
     solutions: list[Solution]
+
+    @classmethod
+    def zeros(cls, samples: int, rank: int, device: torch.device) -> Self:
+        """Return a result that is still to be filled in."""
+        codes = torch.zeros(samples, rank, dtype=torch.uint8, device=device)
+        return cls(codes, codes.new_zeros(samples, dtype=torch.float64), [])
 
 
 def chunk_sizes(samples: int, rank: int, missing: bool) -> list[int]:
@@ -43,11 +50,16 @@ def chunk_sizes(samples: int, rank: int, missing: bool) -> list[int]:
 
 
 def quadratic_forms(
-    rows: Tensor, basis: Tensor, offset: Tensor | None, objective: Objective, rounded: Rounded | None = None
+    rows: Tensor,
+    basis: Tensor,
+    offset: Tensor | None,
+    objective: Objective,
+    rounded: Rounded | None = None,
+    is_complete: bool = False,
 ) -> Iterator[tuple[slice, Tensor, Tensor, Tensor]]:
     """Yield chunks of `rows` as their span, and the float64 G, b and c for which hᵀGh − 2bᵀh + c is a row's loss."""
     (factors,), rank = stacked(basis.detach(), offset), len(basis)
-    missing = not rounded and cells.has_missing(rows)
+    missing = not is_complete and cells.has_missing(rows)
     roots = None if objective.column_weights is None else objective.weights(basis).sqrt()
     factors = factors if roots is None else factors * roots
     products = outer(factors.T) if missing and not rows.is_sparse else None
@@ -80,6 +92,7 @@ def _own_grams(rows: Tensor, factors: Tensor, products: Tensor | None) -> Tensor
     return grams.unflatten(1, (len(factors), len(factors)))
 
 
+@plain_torch()
 def solve(
     rows: Tensor,
     basis: Tensor,
@@ -88,11 +101,12 @@ def solve(
     annealer: Solver,
     *,
     seed: int = 0,
-    start: Codes | None = None,
-    keep: Flags | None = None,
+    start: Tensor | None = None,
+    keep: Tensor | None = None,
     noise: Tensor | None = None,
     indices: NDArray[np.int64] | None = None,
     rounded: Rounded | None = None,
+    is_complete: bool = False,
 ) -> Coding:
     """Find the codes of `rows`, shape (samples, features). Every call of an annealer is made here.
 
@@ -108,33 +122,49 @@ def solve(
         noise: Is added to the correlations that the annealer sees, shape (samples, rank).
         indices: The index of the sample behind each row, for records.
         rounded: As in `Batch`.
+        is_complete: As in `Batch`.
     """
-    codes, errors, solutions = np.empty((rows.shape[0], len(basis)), np.uint8), np.empty(rows.shape[0]), []
+    result = Coding.zeros(rows.shape[0], len(basis), rows.device)
+    codes, errors = result.codes, result.errors
     parts: Parts | None = None
     if objective.prior is None:  # A prior above ½ lowers G's diagonal, which can leave G indefinite.
         parts = "signed" if objective.signed else "nonnegative"
     is_trusted = isinstance(annealer, Annealer)
     may_be_worse = keep is not None and not (isinstance(annealer, Annealer) and annealer.never_worse)
-    for span, gram, correlation, squares in quadratic_forms(rows, basis, offset, objective, rounded):
+    for span, gram, correlation, squares in quadratic_forms(rows, basis, offset, objective, rounded, is_complete):
         correlation = correlation if noise is None else correlation + noise[span]
         # Rounding removes the last bits, which vary with the batch and the threads, and would break ties anew.
         terms = (term.to(basis.dtype) for term in (gram, correlation, squares))
         own_start, own_indices = (None if values is None else values[span] for values in (start, indices))
         batch = QuboBatch(*terms, own_start, seed, own_indices, parts)  # type: ignore[call-arg,arg-type]
-        solutions.append(solution := annealer(batch))
-        codes[span] = batch.as_codes(solution.codes, "The annealer's codes")
-        errors[span] = solution.energies if is_trusted else batch.energies(codes[span])
-        if may_be_worse and keep is not None and batch.start is not None:
-            previous = batch.energies(batch.start)
+        result.solutions.append(solution := annealer(batch))
+        codes[span], errors[span] = (values.to(rows.device) for values in _answer(batch, solution, is_trusted))
+        if may_be_worse and keep is not None and start is not None:
+            previous = _start_energies(batch)
             kept = keep[span] & (previous < errors[span])
-            codes[span][kept], errors[span][kept] = batch.start[kept], previous[kept]
+            codes[span] = torch.where(kept[:, None], start[span], codes[span])
+            errors[span] = torch.where(kept, previous, errors[span])
     if noise is not None:
-        errors += 2 * (noise.cpu().numpy() * codes).sum(axis=1)
-    if (costs := objective.bit_costs(len(basis), torch.device("cpu"))).any():
-        errors -= np.einsum("ij,j->i", codes, costs.numpy())
+        errors += 2 * (noise * codes).sum(dim=1)
+    if objective.sparsity or objective.prior is not None:
+        errors -= codes.double() @ objective.bit_costs(len(basis), rows.device)
     if objective.exclusivity:
-        errors -= objective.exclusivity * (codes.sum(axis=1, dtype=np.int64) - 1) ** 2
-    return Coding(torch.from_numpy(codes).to(rows.device), errors, solutions)
+        errors -= objective.exclusivity * (codes.sum(dim=1, dtype=torch.float64) - 1) ** 2
+    return result
+
+
+def _answer(batch: QuboBatch, solution: Solution, is_trusted: bool) -> tuple[Tensor, Tensor]:
+    """Return the codes of a `solution` and their energies. Only what an `Annealer` left on a device goes unchecked."""
+    if is_trusted and solution.is_on_device:
+        return solution.tensors.codes, solution.tensors.energies
+    codes = batch.as_codes(solution.codes, "The annealer's codes")
+    return torch.from_numpy(codes), torch.tensor(solution.energies if is_trusted else batch.energies(codes))
+
+
+def _start_energies(batch: QuboBatch) -> Tensor:
+    terms = batch.tensors
+    assert terms.start is not None
+    return terms.energies(terms.start) if batch.is_on_device else torch.from_numpy(batch.energies(terms.start))
 
 
 def decode(codes: Tensor, basis: Tensor, offset: Tensor | None = None) -> Tensor:
@@ -143,6 +173,7 @@ def decode(codes: Tensor, basis: Tensor, offset: Tensor | None = None) -> Tensor
     return rows if offset is None else rows + offset
 
 
+@plain_torch()
 def squared_errors(rows: Tensor, codes: Tensor, basis: Tensor, offset: Tensor | None = None) -> Tensor:
     """Return ‖v − μ − hW‖² for each of the `rows`, which may be sparse, without making them dense."""
     errors = torch.empty(rows.shape[0], dtype=torch.float64)
@@ -154,5 +185,5 @@ def squared_errors(rows: Tensor, codes: Tensor, basis: Tensor, offset: Tensor | 
 def correlated_noise(draws: Tensor, basis: Tensor, objective: Objective) -> Tensor:
     """Turn standard normal `draws`, one for each part, into what such noise on each cell adds to the correlations."""
     gram = (basis.double() * objective.weights(basis)) @ basis.double().T
-    gram.diagonal().add_(1e-9 * float(gram.max()) + 1e-30)
-    return draws @ torch.linalg.cholesky(gram).T
+    gram.diagonal().add_(1e-9 * gram.max() + 1e-30)
+    return draws @ torch.linalg.cholesky_ex(gram).L.T

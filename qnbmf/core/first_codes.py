@@ -20,7 +20,9 @@ def kmeans_codes(points: Tensor, rank: int, tries: int, seed: int) -> Tensor:
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # There are fewer distinct points.
-        labels = KMeans(min(rank, len(points)), n_init=tries, random_state=seed % 2**32).fit(points.numpy()).labels_
+        labels = (
+            KMeans(min(rank, len(points)), n_init=tries, random_state=seed % 2**32).fit(points.cpu().numpy()).labels_
+        )
     return torch.nn.functional.one_hot(torch.from_numpy(labels).long(), rank).to(points)
 
 
@@ -92,7 +94,7 @@ def _nearest_rotation(matrix: Tensor) -> Tensor:
 
 
 def _draws(rows: Tensor, rank: int, seed: int) -> Tensor:
-    return torch.randn(len(rows), rank, generator=torch.Generator().manual_seed(seed), dtype=rows.dtype)
+    return torch.randn(len(rows), rank, generator=torch.Generator().manual_seed(seed), dtype=rows.dtype).to(rows)
 
 
 def _white_components(rows: Tensor, count: int, seed: int) -> Tensor:
@@ -118,6 +120,6 @@ def _upper_cluster(values: Tensor) -> Tensor:
     """Cut each column in two at Otsu's threshold, which leaves the least variance, and return 1 for those above."""
     if len(values) < 2:
         return (values > 0).to(values)
-    ordered, below = values.sort(dim=0).values, torch.arange(1, len(values))[:, None]
+    ordered, below = values.sort(dim=0).values, torch.arange(1, len(values), device=values.device)[:, None]
     between = (ordered - ordered.mean(dim=0)).cumsum(dim=0)[:-1].square() / (below * (len(values) - below))
     return (values > ordered.gather(0, between.argmax(dim=0, keepdim=True))).to(values)

@@ -15,6 +15,7 @@ from qnbmf.annealers import AutoAnnealer
 from qnbmf.core import alternation, coding, starts, subsets
 from qnbmf.core.coding import Solver
 from qnbmf.core.objective import Objective
+from qnbmf.core.placement import plain_torch
 from qnbmf.core.state import Batch, Settings, State, check_rank
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.preprocessing.checking import check_rows
@@ -42,6 +43,7 @@ class Factors:
     losses: list[float]
 
 
+@plain_torch()
 def encode(samples: Any, basis: Any, annealer: Solver | None = None, *, offset: Any = None, **options: Any) -> Any:
     """Return the binary codes h that minimise ‖v − offset − h @ basis‖² for each sample v, as floats.
 
@@ -63,7 +65,7 @@ def encode(samples: Any, basis: Any, annealer: Solver | None = None, *, offset: 
     return codes if isinstance(samples, Tensor) else codes.numpy()
 
 
-@torch.no_grad()
+@plain_torch()
 def factorize(
     samples: Any,
     rank: int,
@@ -94,6 +96,7 @@ def factorize(
     check_at_least(1, batch_size=batch_size)
     data, settings = _as_tensor(samples, "samples", exact=scaling in SHIFTING), Settings.of(**options).within(epochs)
     epochs, annealer = max(_EPOCHS, settings.schedule.length) if epochs is None else epochs, annealer or AutoAnnealer()
+    check_rank(rank, data.device)
     scaler = Scaler(scaling, schema := Schema(data.shape[1:])).to(data.device)
     check_sign(scaling, settings.objective.needs_nonnegative)
     if data.is_sparse and scaler.shifts:
@@ -115,14 +118,14 @@ def factorize(
     origin = scaler.inverse((torch.zeros_like(basis[0]) if offset is None else offset).double())
     factors = [values.to(data.dtype) for values in (codes, scaler.in_user_units(basis), origin)]
     results: list[Any] = factors if isinstance(samples, Tensor) else [values.numpy() for values in factors]
-    return Factors(results[0], results[1], results[2], state.losses)
+    return Factors(results[0], results[1], results[2], list(map(float, state.losses)))
 
 
 def _scaled_batches(chunks: list[Tensor], scaler: Scaler) -> list[Batch]:
     scaler.fit(chunks.copy)
     earlier = distributed.all_gather(sum(map(len, chunks)))[: distributed.rank()]
     firsts = itertools.accumulate(map(len, chunks), initial=sum(earlier))
-    return [Batch(scaler(chunk), first) for chunk, first in zip(chunks, firsts, strict=False)]
+    return [Batch(scaler(chunk), first).examined() for chunk, first in zip(chunks, firsts, strict=False)]
 
 
 def _start_from(codes: Tensor, state: State, settings: Settings, batches: list[Batch]) -> None:

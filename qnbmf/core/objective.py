@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from qnbmf.core.placement import sent
 from qnbmf.core.statistics import Statistics
 from qnbmf.errors import InputError, check_at_least
 
@@ -72,12 +73,12 @@ class Objective:
         """Return w in float64, for the columns of `like`, which are the first ones."""
         if self.column_weights is None:
             return like.new_ones(like.shape[-1], dtype=torch.float64)
-        return _vector(self.column_weights)[: like.shape[-1]].to(like.device)
+        return sent(_vector(self.column_weights)[: like.shape[-1]], like.device)
 
     def bit_costs(self, rank: int, device: torch.device) -> Tensor:
         """Return λ on `device`, shape (rank,)."""
         costs = torch.full((rank,), self.sparsity, dtype=torch.float64, device=device)
-        return costs if self.prior is None else costs - _vector(self.prior).logit().to(device)
+        return costs if self.prior is None else costs - sent(_vector(self.prior).logit(), device)
 
     def pull(self, statistics: Statistics) -> Tensor | None:
         """Return the weight of each column's squared distance from the mean column, or None if all are zero.

@@ -1,4 +1,7 @@
-"""The two products with a batch that an epoch needs, to float64's precision. They are much of its cost."""
+"""The two products with a batch that an epoch needs, which are much of its cost.
+
+On the CPU they have float64's precision. On a GPU, where float64 can be many times slower, they have that of the rows.
+"""
 
 import math
 from dataclasses import dataclass
@@ -45,6 +48,10 @@ def _is_mostly_zero(rows: Tensor) -> bool:
     return rows.is_cpu and rows.numel() >= _WORTH_COMPILING and 3 * int(glance.count_nonzero()) < glance.numel()
 
 
+def _widened(piece: Tensor) -> Tensor:
+    return piece.to(torch.promote_types(piece.dtype, torch.float64 if piece.is_cpu else torch.float32))
+
+
 def _piece(rows: Tensor) -> int:
     return max(64, _PIECE_CELLS // rows.shape[1] if rows.is_cpu else len(rows))
 
@@ -62,8 +69,8 @@ def correlate(rows: Tensor, basis: Tensor, rounded: Rounded | None = None) -> tu
 
         products, squares = sparse.correlate(rows.contiguous().numpy(), basis.numpy())
         return torch.from_numpy(products), torch.from_numpy(squares)
-    pieces = (piece.double() for piece in rows.split(_piece(rows)))
-    results = [((basis @ piece.T).T, cells.lengths(piece).square()) for piece in pieces]
+    pieces = map(_widened, rows.split(_piece(rows)))
+    results = [((basis.to(piece) @ piece.T).T.double(), cells.lengths(piece).double().square()) for piece in pieces]
     return torch.cat([products for products, _ in results]), torch.cat([squares for _, squares in results])
 
 
@@ -82,6 +89,8 @@ def add_sums(cross: Tensor, squares: Tensor, rows: Tensor, codes: Tensor, rounde
             total += torch.from_numpy(part)
     else:
         for piece, own in zip(rows.split(_piece(rows)), codes.split(_piece(rows)), strict=True):
-            piece = piece.double()
-            cross.addmm_(own.T, piece)
+            if (piece := _widened(piece)).dtype == cross.dtype:
+                cross.addmm_(own.T, piece)
+            else:
+                cross += own.to(piece).T @ piece
             squares += piece.square().sum(dim=0)

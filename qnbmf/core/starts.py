@@ -9,6 +9,7 @@ from qnbmf import cells, distributed
 from qnbmf.core import first_codes, streams
 from qnbmf.core.basis import least_squares, minimise
 from qnbmf.core.drawing import check_not_empty, draw
+from qnbmf.core.placement import plain_torch
 from qnbmf.core.state import Batch, Settings, State, StoredCodes
 from qnbmf.core.statistics import Statistics
 from qnbmf.qubo import derive_seed
@@ -19,7 +20,7 @@ _ROWS, _CELLS, _MOST_CELLS = 2048, 2**20, 2**25  # Of the subset that a start lo
 _FOR_EMPTY_TABLES = 16  # Starts for tables of mostly zero or missing cells, which say less, get this many times more.
 
 
-@torch.no_grad()
+@plain_torch()
 def initialize(state: State, settings: Settings, batches: Iterable[Batch]) -> None:
     """Set the basis and the offset as `settings.start` says, from one pass over the training rows."""
     state.codes, state.statistics = None, None
@@ -40,7 +41,7 @@ def _from_subset(state: State, settings: Settings, batches: Iterable[Batch]) -> 
     else:
         statistics = state.new_statistics()
         for block, rows in subsets.items():
-            statistics.add(rows, _first_codes(state, settings, rows.cpu()).to(rows.device), block)
+            statistics.add(rows, _first_codes(state, settings, rows), block)
         if settings.start == "halves":  # Unshrunk least squares would blow up a column of a few cells.
             state.basis.zero_()
             _improve(state, settings, statistics)
@@ -48,7 +49,7 @@ def _from_subset(state: State, settings: Settings, batches: Iterable[Batch]) -> 
             from_statistics(state, settings, statistics)
 
 
-@torch.no_grad()
+@plain_torch()
 def from_statistics(state: State, settings: Settings, statistics: Statistics) -> None:
     """Set the basis and the offset to those that fit the rows and the codes behind `statistics`."""
     state.basis.copy_(least_squares(settings.objective, statistics))

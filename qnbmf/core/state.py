@@ -7,11 +7,11 @@ from typing import Any, Literal, Self, TypeAlias, get_args
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 from torch.optim import Optimizer
 
-from qnbmf import distributed
+from qnbmf import cells, distributed
 from qnbmf.core.objective import Objective
 from qnbmf.core.products import Rounded
 from qnbmf.core.schedule import Schedule, SearchMemory
@@ -19,7 +19,7 @@ from qnbmf.core.statistics import Statistics
 from qnbmf.core.topk import TopK
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.optim import ClampedRMSprop
-from qnbmf.qubo import MAX_RANK, Codes, Flags
+from qnbmf.qubo import MAX_GPU_RANK, MAX_RANK
 
 Start: TypeAlias = Literal["rotation", "samples", "kmeans", "nmf", "halves", "random", "random_parts"]
 Selection: TypeAlias = slice | Tensor  # Some rows of a batch.
@@ -92,6 +92,7 @@ class Batch:
         blocks: The block of the basis that factorizes each row, or −1 to leave the row out. By default, the first.
         sources: The index of the sample that each row comes from, if the rows are not the samples themselves.
         rounded: If the rows have been rounded for quick products, what that returned. They are then of one block.
+        is_complete: States that no cell is missing, so that a step need not look, which would wait for a GPU.
     """
 
     rows: Tensor
@@ -99,9 +100,14 @@ class Batch:
     blocks: Tensor | None = None
     sources: Tensor | None = None
     rounded: Rounded | None = None
+    is_complete: bool = False
 
     def __len__(self) -> int:
         return self.rows.shape[0]
+
+    def examined(self) -> Self:
+        """Return this batch with `is_complete` found out."""
+        return dataclasses.replace(self, is_complete=not cells.has_missing(self.rows))
 
     def by_block(self) -> Iterator[tuple[int, Selection]]:
         """Yield each block that has rows here, with those rows."""
@@ -125,33 +131,52 @@ class StoredCodes:
         of_all: Whether they are those of several processes, as after a resume, which may share out the rows anew.
     """
 
-    bits: NDArray[np.uint8]
-    annealed: Flags
+    bits: Tensor
+    annealed: Tensor
     of_all: bool = False
 
     @classmethod
     def of(cls, codes: Tensor, annealed: bool) -> Self:
         """Pack `codes`, shape (samples, rank)."""
-        return cls(np.packbits(codes.cpu().numpy(), axis=1), np.full(len(codes), annealed))
+        return cls(_packed(codes), codes.new_full((len(codes),), annealed, dtype=torch.bool))
 
     @classmethod
     def joined(cls, pieces: list[Self]) -> Self:
         """Return the codes of all `pieces`, one after another."""
-        return cls(np.concatenate([own.bits for own in pieces]), np.concatenate([own.annealed for own in pieces]))
+        return cls(torch.cat([own.bits for own in pieces]), torch.cat([own.annealed for own in pieces]))
 
-    def read(self, first: int, count: int, rank: int) -> tuple[Codes, Flags]:
+    def to(self, device: torch.device) -> Self:
+        """Return these codes on `device`."""
+        return type(self)(self.bits.to(device), self.annealed.to(device), self.of_all)
+
+    def read(self, first: int, count: int, rank: int) -> tuple[Tensor, Tensor]:
         """Return `count` codes and whether they are annealed. Past the end, there are new samples: they get zeros."""
-        codes, annealed = np.zeros((count, rank), np.uint8), np.zeros(count, np.bool_)
-        bits = self.bits[first : first + count]
-        codes[: len(bits)] = np.unpackbits(bits, axis=1, count=rank)
-        annealed[: len(bits)] = self.annealed[first : first + count]
-        return codes, annealed
+        bits, annealed = self.bits[first : first + count], self.annealed[first : first + count]
+        new = count - len(bits)
+        return _unpacked(functional.pad(bits, (0, 0, 0, new)), rank), functional.pad(annealed, (0, new))
 
-    def switch_off(self, parts: list[int], rank: int) -> None:
-        """Clear the bits of `parts` in every code."""
-        mask = np.packbits(np.isin(np.arange(rank), parts))
-        self.annealed[(self.bits & mask).any(axis=1)] = False
-        self.bits[...] &= ~mask
+    def switch_off(self, parts: Tensor) -> None:
+        """Clear, in every code, the bits of the `parts` in a mask."""
+        mask = _packed(parts[None])
+        self.annealed.logical_and_((self.bits & mask).amax(dim=1) == 0)
+        self.bits.bitwise_and_(~mask)
+
+
+def _packed(codes: Tensor) -> Tensor:
+    if codes.is_cpu:  # NumPy is many times faster.
+        return torch.from_numpy(np.packbits(codes.numpy(), axis=1))
+    octets = functional.pad(codes.byte(), (0, -codes.shape[1] % 8)).unflatten(1, (-1, 8))
+    return (octets << _places(codes.device)).sum(dim=2, dtype=torch.uint8)
+
+
+def _unpacked(bits: Tensor, rank: int) -> Tensor:
+    if bits.is_cpu:
+        return torch.from_numpy(np.unpackbits(bits.numpy(), axis=1, count=rank))
+    return (bits[..., None] >> _places(bits.device) & 1).flatten(1)[:, :rank].contiguous()
+
+
+def _places(device: torch.device) -> Tensor:
+    return torch.arange(7, -1, -1, device=device).byte()
 
 
 @dataclass(eq=False)
@@ -190,7 +215,7 @@ class State:
     codes: StoredCodes | None = None
     statistics: Statistics | None = None
     current: Epoch | None = None
-    losses: list[float] = field(default_factory=list)
+    losses: list[Tensor | float] = field(default_factory=list)
 
     @classmethod
     def zeros(
@@ -218,12 +243,20 @@ class State:
         """Return the statistics of no rows."""
         return Statistics(self.basis, self.blocks, self.offset is not None)
 
+    def leave_device(self) -> None:
+        """Move to the CPU what no module owns, so that a trained model can be pickled for a machine without a GPU."""
+        self.losses = list(map(float, self.losses))
+        if self.codes is not None:
+            self.codes = self.codes.to(torch.device("cpu"))
+        if self.statistics is not None:
+            vars(self.statistics).update({name: values.cpu() for name, values in self.statistics.tensors().items()})
+
     def history(self, settings: Settings) -> dict[str, Any]:
         """Return what an exact resume under `settings` needs beside the weights: all codes, and the statistics."""
-        history: dict[str, Any] = {"losses": self.losses[-1:]}
+        history: dict[str, Any] = {"losses": list(map(float, self.losses[-1:]))}
         if self.codes is not None:
             for name, values in (("codes", self.codes.bits), ("annealed", self.codes.annealed)):
-                history[name] = torch.tensor(values) if self.codes.of_all else distributed.joined(torch.tensor(values))
+                history[name] = values.cpu().clone() if self.codes.of_all else distributed.joined(values)
         if settings.online and self.statistics is not None:
             history["statistics"] = self.statistics.tensors()
         return history
@@ -232,17 +265,18 @@ class State:
         """Undo `history`, with any number of processes."""
         self.losses = list(history.get("losses", ()))
         if "codes" in history:
-            bits, annealed = (history[name].cpu().numpy().copy() for name in ("codes", "annealed"))
+            bits, annealed = (history[name].cpu().clone() for name in ("codes", "annealed"))
             self.codes = StoredCodes(bits, annealed, of_all=distributed.world_size() > 1)
         if "statistics" in history:
             self.statistics = self.new_statistics()
             vars(self.statistics).update(history["statistics"])
 
 
-def check_rank(rank: int) -> None:
-    """Refuse a rank that no annealer takes."""
-    if not 1 <= rank <= MAX_RANK or rank != int(rank):
-        raise InputError(f"rank must be from 1 to {MAX_RANK}, not {rank}.")
+def check_rank(rank: int, device: torch.device | None = None) -> None:
+    """Refuse a rank that no annealer takes, or that is too high to train on `device`, if one is given."""
+    most = MAX_RANK if device is not None and device.type == "cpu" else MAX_GPU_RANK
+    if not 1 <= rank <= most or rank != int(rank):
+        raise InputError(f"rank must be from 1 to {MAX_RANK}, or to {MAX_GPU_RANK} on a GPU, not {rank}.")
 
 
 def zero_basis(rank: int, features: int, blocks: int = 1, like: Tensor | None = None) -> torch.nn.Parameter:

@@ -52,12 +52,14 @@ class Statistics:
         """The number of samples that use each part, shape (blocks, rank)."""
         return self.gram.diagonal(dim1=1, dim2=2)[:, : self.rank]
 
-    def add(self, rows: Tensor, codes: Tensor, block: int = 0, rounded: Rounded | None = None) -> None:
-        """Add rows of one block, with their codes. `rounded` is what `products.rounded` gave for them."""
+    def add(
+        self, rows: Tensor, codes: Tensor, block: int = 0, rounded: Rounded | None = None, is_complete: bool = False
+    ) -> None:
+        """Add rows of one block, with their codes. `rounded` and `is_complete` are as in `Batch`."""
         codes = torch.nn.functional.pad(codes.double(), (0, self.gram.shape[1] - self.rank), value=1)
         self.count += len(rows)
         self.known += len(rows)
-        if not rounded and cells.has_missing(rows):
+        if not is_complete and cells.has_missing(rows):
             self._add_gaps(cells.missing(rows), codes, block)
             rows = cells.changed(rows, torch.nan_to_num)
         self.gram[block].addmm_(codes.T, codes)
@@ -83,11 +85,12 @@ class Statistics:
                 values.copy_(total.view_as(values))
         return self
 
-    def forget(self, block: int, parts: list[int]) -> None:
-        """Go on as if no sample had used the given `parts` of `block`."""
-        self.cross[block, parts] = 0
+    def forget(self, block: int, parts: Tensor) -> None:
+        """Go on as if no sample had used the `parts` of `block` that a mask names."""
+        parts = torch.nn.functional.pad(parts, (0, self.gram.shape[1] - self.rank))
+        self.cross[block].masked_fill_(parts[:, None], 0)
         for products in [self.gram[block], *([] if self.gaps is None else [self.gaps[block]])]:
-            products[..., parts, :] = products[..., parts] = 0
+            products.masked_fill_(parts | parts[:, None], 0)
 
     def tensors(self) -> dict[str, Tensor]:
         """Return the statistics by name."""

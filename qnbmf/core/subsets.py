@@ -19,6 +19,7 @@ from qnbmf.annealers import AutoAnnealer
 from qnbmf.core import alternation, starts
 from qnbmf.core.drawing import check_not_empty, draw
 from qnbmf.core.objective import Objective
+from qnbmf.core.placement import plain_torch
 from qnbmf.core.products import MOST_ROUNDED_ROWS, rounded
 from qnbmf.core.schedule import SearchMemory
 from qnbmf.core.state import Batch, Settings, State
@@ -38,7 +39,7 @@ _DOUBLINGS = (0.6, 0.88)  # After each of these fractions of a round, a step tak
 _SWEEPS = 4
 
 
-@torch.no_grad()
+@plain_torch()
 def initialize(state: State, settings: Settings, batches: Iterable[Batch], watch: Watcher | None = None) -> None:
     """Set the basis and the offset by `settings.start`, and take any steps on subsets, from one pass over the rows.
 
@@ -59,10 +60,14 @@ def initialize(state: State, settings: Settings, batches: Iterable[Batch], watch
 
 def _pieces(pool: Tensor, size: int, objective: Objective) -> list[Batch]:
     count = 1 if len(pool) <= ONE_PIECE else -(-len(pool) // size)
-    is_plain = objective.column_weights is None and not pool.is_sparse and not cells.has_missing(pool)
+    is_complete = not cells.has_missing(pool)
+    is_plain = objective.column_weights is None and not pool.is_sparse and is_complete
     edges = [len(pool) * piece // count for piece in range(count + 1)]
     pieces = {first: cells.selected(pool, slice(first, end)) for first, end in itertools.pairwise(edges)}
-    return [Batch(rows, first, rounded=rounded(rows) if is_plain else None) for first, rows in pieces.items()]
+    return [
+        Batch(rows, first, rounded=rounded(rows) if is_plain else None, is_complete=is_complete)
+        for first, rows in pieces.items()
+    ]
 
 
 def _search(state: State, settings: Settings, pieces: list[Batch], total: int, watch: Watcher | None) -> None:
@@ -85,7 +90,7 @@ def _search(state: State, settings: Settings, pieces: list[Batch], total: int, w
     subsets = list(_subsets(pieces, schedule.search_epochs))
     starts.initialize(own, settings, subsets[0])
     for step in tracked(range(schedule.length), "Learning from subsets"):
-        subset, was_leading = subsets[step % len(subsets)], memory.is_leading
+        subset, was_leading = subsets[step % len(subsets)], watch is not None and memory.is_leading
         objective = _for_fraction(settings.objective, sum(map(len, subset)) / total)
         errors = alternation.step(own, dataclasses.replace(settings, objective=objective), subset.copy, solver)
         assert own.statistics is not None

@@ -18,16 +18,15 @@ class TopK:
 
     def add(self, keys: Tensor, *entries: Tensor) -> None:
         """Look at a batch."""
-        order = keys.argsort(descending=True, stable=True)[: self.count]
-        if self._columns and len(self._columns[0]) == self.count:
-            order = order[keys[order] > float(self._columns[0][-1])]
-        if len(order):
-            found = [cells.selected(column, order).to_dense().cpu() for column in (keys, *entries)]
+        if len(order := keys.argsort(descending=True, stable=True)[: self.count]):
+            found = [cells.selected(column, order).to_dense() for column in (keys, *entries)]
             self._columns = self._merge([self._columns, found])
 
     def all_gather(self) -> list[Tensor]:
-        """Return the entries on the CPU, the largest key first, or an empty list if there are none."""
-        return self._merge(distributed.all_gather(self._columns))[1:]
+        """Return the entries, the largest key first, or an empty list. Those of several processes are on the CPU."""
+        if distributed.world_size() == 1:
+            return self._columns[1:]
+        return self._merge(distributed.all_gather([column.cpu() for column in self._columns]))[1:]
 
     def _merge(self, lists: list[list[Tensor]]) -> list[Tensor]:
         columns = [torch.cat(pieces) for pieces in zip(*filter(None, lists), strict=True)]

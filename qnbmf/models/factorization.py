@@ -192,6 +192,11 @@ class Factorization(EpochModel):
                 hits = self.calibration(scores.to(self.device)).argmax(dim=1).cpu() == labels.cpu()
                 self.metrics.add_ratio("held_out_accuracy", hits.sum(), len(labels))
 
+    def setup(self, stage: str) -> None:
+        if stage == "fit":
+            check_rank(self.rank, self.trainer.strategy.root_device)
+        super().setup(stage)
+
     def on_fit_start(self) -> None:
         super().on_fit_start()
         if self.trainer.checkpoint_callbacks:

@@ -205,7 +205,7 @@ class NBMF(Factorization):
         alternation.begin_epoch(self.state, self.settings, self.passes)
 
     def learn(self, rows: Tensor, labels: Tensor | None, first: int) -> Outputs:
-        batch = self.training_batch(rows, labels, first)
+        batch = self.training_batch(rows, labels, first).examined()
         found = alternation.h_step(self.state, self.settings, batch, self.annealer)
         self.metrics.add_solutions(found.solutions)
         self.metrics.add_codes(found.codes)
@@ -236,6 +236,7 @@ class NBMF(Factorization):
     def on_train_end(self) -> None:
         super().on_train_end()
         self.state.optimizer = self.state.current = self._statistics = None
+        self.state.leave_device()
 
     def cost(self, samples: int, stage: Stage) -> Cost:
         annealer: Any = self.annealer

@@ -101,7 +101,12 @@ def test_a_weak_part_gives_way_only_to_a_better_one():
     for lack, renewed in [(0.1, []), (0.5, [1])]:
         basis, worst = torch.tensor([[1.0, 0, 0], [0, 0.1, 0]]), TopK(2)
         worst.add(torch.ones(1), torch.tensor([[1, 0, lack]]), torch.tensor([[1, 0]]))
-        assert reseed(basis, None, torch.tensor([[9.0, 1], [1, 2]]), worst, (0, math.inf), weak=True) == renewed
+        assert (
+            reseed(basis, None, torch.tensor([[9.0, 1], [1, 2]]), worst, (0, math.inf), weak=True)
+            .nonzero()[:, 0]
+            .tolist()
+            == renewed
+        )
     assert basis[1].tolist() == [0, 0, 0.5]
 
 
