@@ -3,12 +3,16 @@
 from abc import abstractmethod
 from typing import Any, ClassVar
 
+from torch import Tensor
+
+from qnbmf.errors import InputError
 from qnbmf.integration.paid import Stage
-from qnbmf.models.base import Model
+from qnbmf.models.base import Model, Outputs
 from qnbmf.preprocessing.projection import Projection
 from qnbmf.preprocessing.scaling import Scaling
 from qnbmf.quantum import Backend, Exact, MethodName
 from qnbmf.quantum.methods import method_named
+from qnbmf.qubo import is_recording
 from qnbmf.spending import Cost, Meter
 
 
@@ -50,6 +54,11 @@ class CircuitModel(Model):
     @property
     def meter(self) -> Meter | None:
         return self.backend.meter
+
+    def forward(self, samples: Tensor) -> Outputs:
+        if is_recording():
+            raise InputError(f"{type(self).__name__} cannot be traced or exported: a graph cannot hold its circuits.")
+        return super().forward(samples)
 
     def cost(self, samples: int, stage: Stage) -> Cost:
         if stage == "read-out":
