@@ -10,7 +10,9 @@ from torch import Tensor
 from qnbmf.annealers import Annealer, AutoAnnealer
 from qnbmf.annealers.timing import clock
 from qnbmf.core import Objective, coding, nmf
+from qnbmf.errors import InputError
 from qnbmf.metrics import Metrics
+from qnbmf.qubo import is_recording
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,7 @@ class Coder:
 
         `sources` gives the index in its batch of the sample behind each row, if the rows are not the samples.
         """
+        _refuse_recording()
         columns = rows.shape[1]
         indices = self.first + (torch.arange(len(rows)) if sources is None else sources.cpu()).numpy()
         offset = None if self.offset is None else self.offset[0, :columns]
@@ -81,6 +84,7 @@ class RealCoder(Coder):
     steps: int = 100
 
     def __call__(self, rows: Tensor, sources: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        _refuse_recording()
         return self.improved(rows, None), rows.new_empty(len(rows), 0)
 
     def improved(self, rows: Tensor, start: Tensor | None) -> Tensor:
@@ -89,3 +93,11 @@ class RealCoder(Coder):
         codes = nmf.improve_codes(rows, self.basis[:, : rows.shape[1]], self.update, steps, start)
         self.metrics.add_total("solver_seconds", clock() - began)
         return codes
+
+
+def _refuse_recording() -> None:
+    if is_recording():
+        raise InputError(
+            "This model cannot be traced or exported as it is: the result would ignore its input. Use `qnbmf export`, "
+            "or `qnbmf.export.export_program(model)`."
+        )

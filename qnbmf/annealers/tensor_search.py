@@ -4,11 +4,12 @@ On binary h, hᵢ² = hᵢ, so A = G + diag(d) and a = b + d/2 have the energies
 g = Ax − a, the energy is (h − x)ᵀA(h − x) + 2gᵀh plus a constant. The search takes for x the minimum over [0, 1]ᵏ,
 writes the first term as a sum of squares that gains one term for each variable fixed, and sends a beam down that tree.
 
-Shapes depend on the rank alone, no value is read on the host, and nothing calls `torch.linalg`, which ONNX lacks.
-Leading dimensions of G, and the same of b, stand for separate problems.
+In that search, shapes depend on the rank alone, no value is read on the host, and nothing calls `torch.linalg`, which
+ONNX lacks. Leading dimensions of G, and the same of b, stand for separate problems.
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -61,6 +62,38 @@ def search(tree: Tree, correlation: Tensor, width: int, steps: int) -> Tensor:
     slopes = (point @ tree.matrix - target) @ tree.order.mT
     centres = point @ (tree.couplings @ tree.order).mT
     return _beam(tree, centres, slopes, width) @ tree.order > 0.5
+
+
+def descend(gram: Tensor, correlation: Tensor) -> Tensor:
+    """Return the boolean codes that `GreedyAnnealer()` finds for the rows b of `correlation` and one `gram`.
+
+    From zero, each row takes its best flip while that helps. A flip of hᵢ costs Gᵢᵢ + (1 − 2hᵢ) × 2(Gh − b)ᵢ.
+    """
+    identity = torch.eye(gram.shape[-1], dtype=gram.dtype, device=gram.device)
+    diagonal, doubled = _diagonal(gram, identity), 2 * gram
+    most = 20 * len(identity)  # The bound matters only where rounding makes a cycle.
+
+    def flip(left: Tensor, signs: Tensor, fields: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        cost, index = (diagonal + signs * fields).min(dim=1, keepdim=True)
+        sign = signs.gather(1, index)
+        step = sign * (cost < 0)
+        left = (left - 1) * (step.abs().sum() > 0)
+        return left, signs.scatter(1, index, sign - 2 * step), fields + step * doubled.index_select(0, index[:, 0])
+
+    return repeat(flip, most, torch.ones_like(correlation), -2 * correlation)[0] < 0
+
+
+def repeat(step: Callable[..., tuple[Tensor, ...]], count: int, *state: Tensor) -> tuple[Tensor, ...]:
+    """Apply `step` to a counter, which starts at `count`, and `state`, until it returns a counter of 0.
+
+    An export holds `step` once, in a loop.
+    """
+    values = (torch.tensor(count, device=state[0].device), *state)
+    if torch.compiler.is_exporting():
+        return tuple(torch.while_loop(lambda left, *_: left > 0, step, values)[1:])
+    while values[0] > 0:
+        values = step(*values)
+    return values[1:]
 
 
 def _diagonal(matrix: Tensor, identity: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import contextlib
 import itertools
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -10,12 +11,24 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
+from qnbmf import cells
 from qnbmf.coder import Coder
 from qnbmf.core import Batch
 from qnbmf.errors import InputError
 from qnbmf.pieces import Piece
+from qnbmf.qubo import is_recording
 from qnbmf.schema import Schema
 from qnbmf.training_set import TrainingSet
+
+
+def runs(values: Tensor, size: int) -> tuple[Tensor, ...]:
+    """Split `values` into runs of `size`, to save memory. An export takes any number, and keeps them whole."""
+    return (values,) if is_recording() else values.split(size)
+
+
+def filled(samples: Tensor, means: Tensor) -> Tensor:
+    """Return `samples` in float64, with the columns' `means` for missing cells. An export cannot first look for any."""
+    return torch.where(samples.isnan(), means, samples.double()) if is_recording() else cells.filled(samples, means)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +64,7 @@ class Features(Piece, ABC):
         mixes_columns: Whether a column of a row stands for no single column of the sample.
         counts: Whether it takes the columns for counts of things, so that a part is told by what it holds.
         is_local: Whether a sample gives many rows, one for each patch. Only the last step can be so.
+        limits: The lowest and the highest value that it takes, if it refuses others.
         repeats_rows: Whether every epoch factorizes the same rows, so that their codes are worth keeping.
     """
 
@@ -60,6 +74,7 @@ class Features(Piece, ABC):
     mixes_columns: ClassVar[bool] = False
     counts: ClassVar[bool] = False
     is_local: ClassVar[bool] = False
+    limits: ClassVar[tuple[float, float]] = (-math.inf, math.inf)
     repeats_rows: ClassVar[bool] = True
 
     def build(self, schema: Schema, rank: int) -> Schema:

@@ -11,7 +11,7 @@ from qnbmf.core import Batch
 from qnbmf.core.drawing import check_not_empty, draw
 from qnbmf.core.first_codes import kmeans_codes
 from qnbmf.errors import check_at_least
-from qnbmf.features.base import Encoded, Features
+from qnbmf.features.base import Encoded, Features, filled
 from qnbmf.preprocessing.pca import principal_axes
 from qnbmf.qubo import derive_seed
 from qnbmf.schema import WIDE, Schema
@@ -80,7 +80,7 @@ class Embedding(Features):
             self.whitening.copy_(_whitening(points[:_MOST_CLUSTERED], self.rank, seed) / longest)
 
     def forward(self, samples: Tensor) -> Tensor:
-        return (self._points(cells.filled(samples, self.means)) @ self.whitening).to(samples.dtype)
+        return (self._points(filled(samples, self.means)) @ self.whitening).to(samples.dtype)
 
     def training_batch(self, samples: Tensor, first: int, data: TrainingSet) -> Batch:
         return Batch(self(samples), first, self._blocks(samples))

@@ -94,5 +94,10 @@ def halves(rows: Tensor, typical: Tensor) -> tuple[Tensor, Tensor, Tensor]:
     contrasts = torch.linalg.vector_norm(rows, dim=1) / typical
     kept = (contrasts > BLANK).nonzero()[:, 0]
     contrasts = contrasts[kept]
-    unit = rows.index_select(0, kept).div_((typical * (contrasts.square() + SOFTNESS**2).sqrt())[:, None])
-    return torch.cat([unit, -unit], dim=1).clamp_min_(0), kept, contrasts
+    return stretched(rows.index_select(0, kept), contrasts, typical), kept, contrasts
+
+
+def stretched(rows: Tensor, contrasts: Tensor, typical: Tensor) -> Tensor:
+    """Return the `halves` of all `rows`, which have these `contrasts`."""
+    unit = rows / (typical * (contrasts.square() + SOFTNESS**2).sqrt())[:, None]
+    return torch.cat([unit, -unit], dim=1).clamp_min_(0)

@@ -10,8 +10,8 @@ from qnbmf.coder import Coder
 from qnbmf.core import Batch, coding, streams
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.features import patch_grid
-from qnbmf.features.base import Encoded, LocalFeatures
-from qnbmf.qubo import QuboBatch
+from qnbmf.features.base import Encoded, LocalFeatures, runs
+from qnbmf.qubo import QuboBatch, is_recording
 from qnbmf.schema import Schema
 from qnbmf.training_set import TrainingSet
 
@@ -81,10 +81,11 @@ class Patches(LocalFeatures):
 
     def encode(self, samples: Tensor, coder: Coder, with_maps: bool = False) -> Encoded:
         windows, maps, pieces = self.grid.windows(samples), [], []
-        if coder.descent is not None and samples.is_cpu and samples.dtype == torch.float32 and not with_maps:
+        can_fuse = samples.is_cpu and samples.dtype == torch.float32 and not is_recording()
+        if coder.descent is not None and can_fuse and not with_maps:
             pieces = [self._fused(some, windows, coder) for some in samples.detach().split(_FUSED_IMAGES)]
         else:
-            for index, some in enumerate(samples.split(self.at_once)):
+            for index, some in enumerate(runs(samples, self.at_once)):
                 own = self._maps(some, coder.skipping(index * self.at_once))
                 pieces.append((windows @ own, own[..., : coder.rank].sign().mean(dim=1)))
                 maps += [own] if with_maps else []
@@ -116,9 +117,15 @@ class Patches(LocalFeatures):
 
     def _maps(self, samples: Tensor, coder: Coder) -> Tensor:
         """Return what is pooled, shape (images, positions, rank + 2 × channels)."""
-        halves, kept, contrasts = patch_grid.halves(self(samples), self.contrast)
+        patches, levels = self(samples), _levels(self.grid.images(samples))
+        if is_recording():  # No shape may depend on the pixels, so blank patches are coded too.
+            contrasts = torch.linalg.vector_norm(patches, dim=1) / self.contrast
+            codes = coder(patch_grid.stretched(patches, contrasts, self.contrast))[0]
+            uses = codes * (contrasts * (contrasts > patch_grid.BLANK))[:, None]
+            return torch.cat([uses.unflatten(0, (-1, self.positions)), levels], dim=2)
+        halves, kept, contrasts = patch_grid.halves(patches, self.contrast)
         users, used = coder(halves, kept // self.positions)[0].nonzero().T
-        maps = functional.pad(_levels(self.grid.images(samples)), (coder.rank, 0))
+        maps = functional.pad(levels, (coder.rank, 0))
         maps.flatten(0, 1)[kept[users], used] = contrasts[users]
         return maps
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from qnbmf import cells, distributed
 from qnbmf.errors import InputError
-from qnbmf.features.base import Features
+from qnbmf.features.base import Features, filled
 from qnbmf.schema import Schema
 from qnbmf.training_set import TrainingSet
 
@@ -62,9 +62,9 @@ class Profiles(Features):
             self.weights.copy_(torch.where(variances > 1e-6 * self.means, padded.rsqrt(), 0))
 
     def forward(self, samples: Tensor) -> Tensor:
-        roots = cells.changed(cells.filled(samples, self.means), lambda own: own.clamp_min(0).sqrt())
+        roots = cells.changed(filled(samples, self.means), lambda own: own.clamp_min(0).sqrt())
         rows = cells.multiplied(roots, self.weights)
-        divisors = cells.lengths(rows) if self.weighting == "idf" else self.length.new_ones(len(rows))
+        divisors = cells.lengths(rows) if self.weighting == "idf" else self.length.new_ones(rows.shape[0])
         has_entries = cells.sums(cells.changed(samples, lambda own: (own > 0).float()), dim=1) > 0
         return cells.divided(rows, torch.where(has_entries, divisors, torch.inf)[:, None]).to(samples.dtype)
 

@@ -12,15 +12,15 @@ from qnbmf import distributed
 from qnbmf.coder import Coder
 from qnbmf.core import Batch, streams
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.features.base import Encoded, LocalFeatures
+from qnbmf.features.base import Encoded, LocalFeatures, runs
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE, Backbone
 from qnbmf.progress import activity
+from qnbmf.qubo import is_recording
 from qnbmf.schema import CHANNELS, Schema
 from qnbmf.training_set import TrainingSet
 
 _TOKENS_AT_ONCE = 2**12
 _DRAW = 3  # A stream of random numbers.
-_PIXEL_SLACK = 0.5  # Resampling and noise may take a pixel this far outside 0 to 1.
 
 
 class Tokens(LocalFeatures):
@@ -38,6 +38,8 @@ class Tokens(LocalFeatures):
         per_epoch: The number of tokens that the parts are learnt from.
         focus: A token is drawn, and a part's weights in the head may grow, in proportion to exp(focus × saliency).
     """
+
+    limits = (-0.5, 1.5)  # Resampling and noise may take a pixel this far outside 0 to 1.
 
     mean: Tensor  # Of the training tokens.
 
@@ -96,8 +98,8 @@ class Tokens(LocalFeatures):
 
     def forward(self, samples: Tensor) -> Tensor:
         """Return each image's summary token and then its patch tokens, as the backbone gives them."""
-        low, high = torch.aminmax(samples) if len(samples) else (0, 0)
-        if low < -_PIXEL_SLACK or high > 1 + _PIXEL_SLACK:
+        low, high = (0, 0) if is_recording() or not len(samples) else torch.aminmax(samples)
+        if low < self.limits[0] or high > self.limits[1]:
             raise InputError(
                 f"A backbone takes pixels from 0 to 1, and scaled, these run from {low:g} to {high:g}. Give them in "
                 "the units of training, and leave out any Normalize transform."
@@ -118,8 +120,9 @@ class Tokens(LocalFeatures):
     def encode(self, samples: Tensor, coder: Coder, with_maps: bool = False) -> Encoded:
         maps, emphasis = [], []
         for start, some in self._runs(samples):
-            tokens, sources = self(some), start + torch.arange(len(some)).repeat_interleave(self.positions)
-            codes = coder(self._unit(tokens[:, 1:].flatten(0, 1)), sources)[0].unflatten(0, (len(some), self.positions))
+            tokens, count = self(some), some.shape[0]
+            sources = start + torch.arange(count * self.positions) // self.positions
+            codes = coder(self._unit(tokens[:, 1:].flatten(0, 1)), sources)[0].unflatten(0, (count, self.positions))
             maps.append(codes.bool())
             emphasis.append((self.focus * _saliency(tokens)[:, None] @ codes.double())[:, 0] / self.positions)
         areas = (whole := torch.cat(maps)).sum(dim=1).to(self.mean.dtype) / self.positions
@@ -138,7 +141,7 @@ class Tokens(LocalFeatures):
 
     def _runs(self, samples: Tensor) -> Iterator[tuple[int, Tensor]]:
         """Yield a few images at a time, with the index of the first."""
-        return ((index * self.at_once, some) for index, some in enumerate(samples.split(self.at_once)))
+        return ((index * self.at_once, some) for index, some in enumerate(runs(samples, self.at_once)))
 
     def _unit(self, tokens: Tensor) -> Tensor:
         return functional.normalize(tokens - self.mean, dim=1)

@@ -10,6 +10,7 @@ from qnbmf import cells, distributed
 from qnbmf.coder import Coder
 from qnbmf.errors import check_at_least
 from qnbmf.features import Encoded, Steps
+from qnbmf.features.base import runs
 from qnbmf.heads.base import Contest, Encoder, Head, HeldOut, Sizes
 from qnbmf.heads.held_out import held_out_residuals, solve_by_group
 from qnbmf.training_set import TrainingSet
@@ -61,7 +62,7 @@ class KernelRidge(Head):
         return (features @ self.landmarks.T).double().sub_(1).mul_(self.gamma).exp_()
 
     def forward(self, encoded: Encoded, coder: Coder) -> Tensor:
-        return torch.cat([self.kernel(some) @ self.weights for some in self._unit(encoded).split(_AT_ONCE)])
+        return torch.cat([self.kernel(some) @ self.weights for some in runs(self._unit(encoded), _AT_ONCE)])
 
     def class_weights(self, coder: Coder) -> Tensor:
         """Return each part's weight on each class, to first order and summed over any windows."""

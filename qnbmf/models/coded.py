@@ -15,6 +15,7 @@ from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs
 from qnbmf.models.gradient import GradientClassifier
 from qnbmf.nn import BinaryCoder
+from qnbmf.qubo import is_recording
 from qnbmf.spending import Cost
 
 
@@ -53,8 +54,9 @@ class CodeClassifier(GradientClassifier):
         features = self.encoder(rows)
         self.coder.annealer = self.annealer  # A callback may have wrapped it.
         codes = self.coder(features)
-        self.metrics.add_solutions(self.coder.solutions)
-        self.metrics.add_codes(codes.detach())
+        if not is_recording():
+            self.metrics.add_solutions(self.coder.solutions)
+            self.metrics.add_codes(codes.detach())
         return features, codes
 
     def logits(self, rows: Tensor) -> Tensor:

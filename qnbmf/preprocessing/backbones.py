@@ -16,6 +16,7 @@ from torch.nn import functional
 
 from qnbmf.errors import InputError
 from qnbmf.progress import activity
+from qnbmf.qubo import is_recording
 
 DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIDE = 224
@@ -77,14 +78,15 @@ class Backbone:
 
     def __call__(self, images: Tensor) -> Tensor:
         """Return the tokens of `images` in bfloat16, shape (images, 1 + cells, width)."""
+        if is_recording():
+            return self._tokens(images)
         tokens = images.new_empty(len(images), 1 + math.prod(self.grid), self.width, dtype=torch.bfloat16)
         cache = self._cache
         new = [index for index, image in enumerate(images) if not (cache and cache.read(image, tokens[index]))]
         at_once = max(1, _PIXELS_AT_ONCE // math.prod(self.size))
         for first in range(0, len(new), at_once):
             chosen = new[first : first + at_once]
-            summaries, maps = self._maps(images[chosen])
-            tokens[chosen] = torch.cat([summaries[:, None], maps.flatten(2).mT], dim=1).to(tokens)
+            tokens[chosen] = self._tokens(images[chosen]).to(tokens)
             if cache:
                 for index in chosen:
                     cache.write(images[index], tokens[index])
@@ -106,13 +108,23 @@ class Backbone:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_cache": None, "_network": self._network.cpu()}
 
-    @torch.no_grad()
-    def _maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """Return the summaries (images, width) and the maps (images, width, rows, columns)."""
+    def _tokens(self, images: Tensor) -> Tensor:
+        summaries, maps = self._maps(images)
+        return torch.cat([summaries[:, None], maps.flatten(2).mT], dim=1).bfloat16()
+
+    def _network_for(self, images: Tensor) -> tuple[Any, torch.device]:
+        """Return the network on the device where it will see `images`, and that device. An export moves nothing."""
+        if is_recording():
+            return self._network, images.device
         gpu = torch.accelerator.current_accelerator(check_available=True)
         device = gpu if gpu and images.is_cpu else images.device
         with torch.inference_mode(False), torch.no_grad():  # The moved weights must outlive a prediction's mode.
-            network = self._network.to(device)
+            return self._network.to(device), device
+
+    @torch.no_grad()
+    def _maps(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the summaries (images, width) and the maps (images, width, rows, columns)."""
+        network, device = self._network_for(images)
         pixels = functional.interpolate(as_rgb(images.float()), self.size, mode="bilinear", antialias=True).to(device)
         with torch.autocast(device.type, enabled=False):
             if self._is_timm:
@@ -126,7 +138,7 @@ class Backbone:
                 f"A backbone must return a map (images, width, rows, columns) or tokens (images, count, width), and "
                 f"{self.name} returned {found}. Leave out its pooling and its head."
             )
-        if not output.isfinite().all():
+        if not is_recording() and not output.isfinite().all():
             raise InputError(f"The backbone {self.name} returned values that are not finite. Check its weights.")
         if output.ndim == 4:
             maps = output.movedim(3, 1) if self._has_width_last(output) else output

@@ -11,6 +11,7 @@ from qnbmf.errors import InputError
 from qnbmf.pieces import Piece
 from qnbmf.preprocessing import outliers
 from qnbmf.preprocessing.outliers import Passes
+from qnbmf.qubo import is_recording
 from qnbmf.schema import Schema
 
 Scaling: TypeAlias = Literal["none", "max", "auto", "columns", "rows", "log", "minmax", "standard", "centred"]
@@ -166,21 +167,24 @@ class Scaler(Piece):
         return float(high) if low == high and not self.size and self.scaling != "log" else 1.0
 
     def forward(self, rows: Tensor) -> Tensor:
-        """Scale `rows`, shape (samples, features), and bring them to the model's precision."""
+        """Scale `rows`, shape (samples, features), and bring them to the model's precision.
+
+        A step that would change nothing is skipped, except in an export, which cannot ask a tensor.
+        """
         rows = self._from_origin(outliers.clamped(rows, self.limits)).to(self.divisor.dtype)
         if self.scaling == "none":
             return rows
-        if (self.divisor != 1).any():
+        if is_recording() or (self.divisor != 1).any():
             rows = cells.divided(rows, self.divisor)
         if self.scaling == "log":
             return cells.changed(rows, lambda values: values.sign() * values.abs().log1p() / self.span)
-        return cells.divided(rows, self._excess(rows)) if self.size else rows
+        return cells.divided(rows, self._excess(rows)) if is_recording() or self.size else rows
 
     def _from_origin(self, rows: Tensor) -> Tensor:
         levels = self.offset.to(rows.dtype)
         if self.shifts:
             return (rows - levels).clamp_min_(0) if self.scaling == "minmax" else rows - levels
-        if not levels.any():
+        if not (is_recording() or levels.any()):
             return rows
         levels = cells.of_columns(rows, levels)
         return cells.changed(rows, lambda values: torch.where(levels > 0, (values - levels).clamp_min(0), values))
@@ -230,7 +234,7 @@ class Scaler(Piece):
     def _excess(self, divided: Tensor) -> Tensor:
         """Return the factor by which each row is too large, shape (samples, 1)."""
         excess = _sizes(divided)[:, None] / self.size
-        return torch.where(excess > (0 if self.scaling == "rows" else 1), excess, 1.0)
+        return torch.where((self.size > 0) & (excess > (0 if self.scaling == "rows" else 1)), excess, 1.0)
 
 
 def origins(lowest: Tensor, highest: Tensor) -> Tensor:
@@ -266,7 +270,7 @@ def _column_levels(batches: Passes, like: Tensor) -> Tensor:
 
 def _sizes(rows: Tensor) -> Tensor:
     """Return the root mean square of each row's known cells."""
-    if not cells.has_missing(rows):
+    if not is_recording() and not cells.has_missing(rows):
         return cells.lengths(rows) / rows.shape[1] ** 0.5
     known = rows.shape[1] - cells.sums(cells.missing(rows), dim=1)
     return cells.lengths(cells.changed(rows, torch.nan_to_num)) / known.clamp_min(1).sqrt().to(rows.dtype)
