@@ -59,7 +59,12 @@ class Tokens(LocalFeatures):
         self.backbone = backbone if isinstance(backbone, Backbone) else Backbone(backbone, weights, side)
         self.per_epoch, self.focus = per_epoch, focus
         self.positions = self.backbone.grid[0] * self.backbone.grid[1]
-        self.at_once, self.part_schema = max(1, _TOKENS_AT_ONCE // self.positions), Schema((self.backbone.width,))
+        self.part_schema = Schema((self.backbone.width,))
+
+    @property
+    def at_once(self) -> int:  # type: ignore[override]
+        """The number of images that pass the backbone and the H step together. A GPU needs more to be busy."""
+        return max(1, _TOKENS_AT_ONCE * (8 if self.mean.is_cuda else 1) // self.positions)
 
     def arguments(self) -> dict[str, Any]:
         return super().arguments() | self.backbone_arguments()

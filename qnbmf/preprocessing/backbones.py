@@ -22,7 +22,7 @@ DEFAULT_BACKBONE = "vit_small_patch14_dinov2.lvd142m"
 DEFAULT_SIDE = 224
 
 _WEIGHTS_FILE = "model.safetensors"
-_PIXELS_AT_ONCE = 4 * DEFAULT_SIDE**2
+_PIXELS_AT_ONCE, _PIXELS_ON_GPU = 4 * DEFAULT_SIDE**2, 128 * DEFAULT_SIDE**2
 _LONGEST_STRIDE = 64  # Of the usual networks, in pixels. One cell for a larger image is a pooled output.
 _WEIGHTS_OPTIONS = "--weights FILE for classify and factorize, or --model.weights FILE for predict, test and fit"
 _logger = logging.getLogger("qnbmf.backbones")
@@ -83,7 +83,7 @@ class Backbone:
         tokens = images.new_empty(len(images), 1 + math.prod(self.grid), self.width, dtype=torch.bfloat16)
         cache = self._cache
         new = [index for index, image in enumerate(images) if not (cache and cache.read(image, tokens[index]))]
-        at_once = max(1, _PIXELS_AT_ONCE // math.prod(self.size))
+        at_once = max(1, (_PIXELS_ON_GPU if images.is_cuda else _PIXELS_AT_ONCE) // math.prod(self.size))
         for first in range(0, len(new), at_once):
             chosen = new[first : first + at_once]
             tokens[chosen] = self._tokens(images[chosen]).to(tokens)
