@@ -249,7 +249,7 @@ class State:
         if self.codes is not None:
             self.codes = self.codes.to(torch.device("cpu"))
         if self.statistics is not None:
-            vars(self.statistics).update({name: values.cpu() for name, values in self.statistics.tensors().items()})
+            self.statistics.leave_device()
 
     def history(self, settings: Settings) -> dict[str, Any]:
         """Return what an exact resume under `settings` needs beside the weights: all codes, and the statistics."""

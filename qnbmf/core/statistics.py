@@ -92,6 +92,10 @@ class Statistics:
         for products in [self.gram[block], *([] if self.gaps is None else [self.gaps[block]])]:
             products.masked_fill_(parts | parts[:, None], 0)
 
+    def leave_device(self) -> None:
+        """Move the statistics to the CPU."""
+        vars(self).update({name: values.cpu() for name, values in self.tensors().items()})
+
     def tensors(self) -> dict[str, Tensor]:
         """Return the statistics by name."""
         return {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}

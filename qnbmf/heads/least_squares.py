@@ -43,5 +43,9 @@ class LeastSquares(NoHead):
         self.weights.copy_(least_squares(self.objective, self._statistics.all_reduce()))
         minimise(self.objective, self._statistics, self.weights, CoordinateDescent([self.weights]), _SWEEPS)
 
+    def end_fit(self) -> None:
+        if self._statistics is not None:  # They stay, for learning more.
+            self._statistics.leave_device()
+
     def factors(self) -> tuple[Tensor, Tensor]:
         return self.weights[:-1], self.weights[-1]

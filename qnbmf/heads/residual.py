@@ -56,6 +56,7 @@ class ClassResidual(Head):
 
     def end_fit(self) -> None:
         self._seen, self._held = [], []
+        self.folds = torch.zeros(0, dtype=torch.int64)
 
     def held(self) -> tuple[Tensor, ...]:
         """Return the samples, labels, codes and indices of this process's samples that are in folds."""

@@ -158,6 +158,10 @@ class NBMF(Factorization):
         self._state.basis, self._state.offset = self.basis, self.offset  # A move to another device replaces buffers.
         return self._state
 
+    def __getstate__(self) -> dict[str, Any]:
+        own = {"_state": self.state} if hasattr(self, "_state") else {}  # Not with a buffer that was left on a GPU.
+        return super().__getstate__() | own
+
     def coder(self) -> Coder:
         factors = self.basis.detach(), self.offset, self.head.blocks
         return Coder(*factors, self.objective, self.annealer, derive_seed(self.seed), self.batch_start, self.metrics)
