@@ -2,19 +2,22 @@
 
 import contextlib
 import logging
+import re
 import warnings
 from collections.abc import Iterable, Iterator
 from datetime import timedelta
 from typing import Any
 
 import lightning.pytorch as lightning
-from lightning.pytorch.accelerators import Accelerator
+import torch
+from lightning.pytorch.accelerators import Accelerator, CUDAAccelerator
 from lightning.pytorch.callbacks import Callback, ProgressBar
 from lightning.pytorch.loggers import Logger, TensorBoardLogger
 from lightning.pytorch.plugins.environments import SLURMEnvironment
 from lightning.pytorch.utilities.warnings import PossibleUserWarning
 
 from qnbmf.callbacks import ComparableLogs, EpochBar, LastCheckpoint
+from qnbmf.errors import InputError
 
 CONFIG_FORMAT = 1  # Of the configs that `qnbmf fit` reads. Those that we write state it.
 
@@ -33,7 +36,7 @@ class Trainer(lightning.Trainer):
         max_epochs: The number of epochs, or -1 for no limit. By default 10, unless `max_steps` or `max_time` is given.
         max_steps: The most steps, or -1 for no limit. A factorization or k-means takes one in each epoch.
         max_time: The longest time, as in "00:12:00:00" for twelve hours.
-        accelerator: Where to run: "cpu" or "gpu".
+        accelerator: Where to run: "cpu", "gpu", or "auto" for a CUDA GPU if there is one.
         devices: The number of processes on each machine.
         logger: Where metrics go, or False for nowhere. By default, to TensorBoard in `runs/version_N`.
         callbacks: Further callbacks.
@@ -60,6 +63,10 @@ class Trainer(lightning.Trainer):
         enable_model_summary: bool = False,
         **settings: Any,
     ) -> None:
+        if accelerator == "auto":  # Lightning would also take Apple's GPUs, which lack float64.
+            accelerator = "gpu" if has_gpu() else "cpu"
+        elif accelerator in {"gpu", "cuda"}:
+            named_device(accelerator)
         callbacks = [callbacks] if isinstance(callbacks, Callback) else list(callbacks or ())
         if enable_checkpointing and not any(isinstance(callback, LastCheckpoint) for callback in callbacks):
             callbacks.append(LastCheckpoint())
@@ -82,6 +89,25 @@ class Trainer(lightning.Trainer):
         )
         if (logger is None or logger is True) and isinstance(self.logger, TensorBoardLogger):
             self.logger = TensorBoardLogger(self.default_root_dir, name="runs", version=SLURMEnvironment.job_id())
+
+
+def has_gpu(index: int = 0) -> bool:
+    """Return whether this machine has a CUDA GPU with that `index`."""
+    return index < CUDAAccelerator.auto_device_count()
+
+
+def named_device(name: Any) -> torch.device:
+    """Return the device for "cpu", "gpu", "auto", "cuda", "cuda:N" or a `torch.device`. Refuse one that is absent."""
+    if name == "cpu" or name == torch.device("cpu") or (name == "auto" and not has_gpu()):
+        return torch.device("cpu")
+    if not (match := re.fullmatch(r"auto|gpu|cuda(?::(\d+))?", str(name))):
+        raise InputError(f'The device must be "cpu", "gpu", "auto", "cuda" or such as "cuda:1", not {name!r}.')
+    if not has_gpu(int(match[1] or 0)):
+        raise InputError(
+            f'"{name}" was asked for, and PyTorch {torch.__version__} finds no such CUDA GPU on this machine. '
+            'Ask for "cpu", or install a PyTorch with CUDA that suits the driver.'
+        )
+    return torch.device("cuda", int(match[1] or torch.cuda.current_device()))
 
 
 def epoch_limit(max_epochs: int | None = None, max_steps: int = -1, max_time: Any = None, **_: Any) -> int:

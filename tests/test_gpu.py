@@ -3,13 +3,18 @@
 import contextlib
 import copy
 import functools
+import io
 import os
+import pickle
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from lightning.pytorch.accelerators import CUDAAccelerator
+from lightning.pytorch.plugins import MixedPrecision
 
 from qnbmf import models
 from qnbmf.annealers import (
@@ -24,16 +29,24 @@ from qnbmf.annealers import (
 )
 from qnbmf.annealers.gpu import plans
 from qnbmf.callbacks import PartPictures, PredictionWriter, ReconstructionPictures, UsagePictures
+from qnbmf.cli import main
 from qnbmf.core import Batch, Settings, State, alternation, encode, factorize, starts, subsets
 from qnbmf.core.state import StoredCodes
-from qnbmf.datamodules import DigitsDataModule
+from qnbmf.datamodules import ArrayDataModule, DigitsDataModule
+from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
+from qnbmf.estimators import BinaryFactorizer, PartsClassifier
 from qnbmf.nn import BinaryCoder
 from qnbmf.optim import CoordinateDescent
 from qnbmf.qubo import QuboBatch, Solution
+from qnbmf.schema import Schema
 from qnbmf.testing import Conformance, awkward_batch, batch_of, brute_force, problem
 from qnbmf.training import Trainer
+from qnbmf.workflows.analysis import analyse
+from qnbmf.workflows.fitting import fit
+from qnbmf.workflows.recipes import Request
 from tests.models.examples import SMALL_MODELS
+from tests.photos.examples import tiny_module
 from tests.pretend_gpu import HAS_GPU, gpu, no_waits  # noqa: F401
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -176,6 +189,9 @@ def test_every_model_trains_resumes_and_predicts_on_the_gpu_as_on_the_cpu(name, 
     for metric, value in scores["cpu"].items():
         if "seconds" not in metric:
             assert scores["gpu"][metric] == pytest.approx(value, rel=0.1, abs=0.08), metric
+    if isinstance(model, models.NBMF):  # An estimator may hold it.
+        model.trainer = None
+        HostPickler(io.BytesIO()).dump(model)
     loaded = models.Model.load_from_checkpoint(path)
     for key, values in loaded(data.splits["predict"][:][0]).items():
         assert torch.isclose(values.float(), outputs[key].float(), atol=1e-2).float().mean() > 0.98
@@ -261,3 +277,125 @@ def test_autocast_and_a_default_device_change_no_factor(device):
         with mode:
             found = factors()
         assert all(map(torch.equal, found, expected))
+
+
+@pytest.fixture
+def solved_on(monkeypatch):
+    """The kind of device of each batch that `AutoAnnealer` is given."""
+    kinds, solve = [], devices.solve
+    monkeypatch.setattr(devices, "solve", lambda *own: kinds.append(own[0].tensors.gram.device.type) or solve(*own))
+    return kinds
+
+
+@pytest.fixture
+def remove_gpu(monkeypatch):
+    def remove():
+        monkeypatch.setattr(CUDAAccelerator, "is_available", staticmethod(lambda: False))
+        monkeypatch.setattr(CUDAAccelerator, "auto_device_count", staticmethod(lambda: 0))
+
+    return remove
+
+
+class HostPickler(pickle.Pickler):
+    def persistent_id(self, value):
+        assert not (isinstance(value, torch.Tensor) and value.is_cuda)
+
+
+@pytest.mark.parametrize(
+    ("kind", "settings", "method", "by"),
+    [
+        (BinaryFactorizer, {"n_init": 1}, "transform", "tensor"),
+        (BinaryFactorizer, {"kind": "counts"}, "transform", "argument"),
+        (PartsClassifier, {}, "predict", "tensor"),
+    ],
+)
+def test_an_estimator_fits_on_the_gpu_and_then_works_without_one(kind, settings, method, by, solved_on, remove_gpu):
+    rows = noisy_sums()
+    labels = (rows[:, 0] > rows[:, 0].median()).long()
+    X, y, device = (rows.cuda(), labels.cuda(), None) if by == "tensor" else (rows.numpy(), labels.numpy(), "cuda")
+    estimator = kind(n_components=3, random_state=0, max_iter=1, device=device, **settings).fit(X, y)
+    answers = getattr(estimator, method)(X)
+    assert set(solved_on) == {"cuda"}
+    assert np.isfinite(estimator.score(X, y))
+    HostPickler(file := io.BytesIO()).dump(estimator)
+    remove_gpu()
+    with pytest.warns(UserWarning, match="no GPU") if device else contextlib.nullcontext():
+        assert np.mean(getattr(pickle.loads(file.getvalue()), method)(rows.numpy()) == answers) > 0.98
+
+
+@pytest.mark.parametrize(("free", "is_kept"), [(2**30, True), (1000, False)])
+def test_training_data_that_fits_is_moved_once(free, is_kept, monkeypatch):
+    reads, read = [], Samples._tensor
+    monkeypatch.setattr(Samples, "_tensor", lambda own, block: reads.append(len(block)) or read(own, block))
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, free))
+    fit(models.NBMF(3, steps=2), Schema((12,)), Samples(noisy_sums().numpy()), 3, torch.device("cuda", 0))
+    assert (reads == [120]) == is_kept
+
+
+def test_a_gpu_that_is_not_there_is_refused(remove_gpu):
+    np.save("rows.npy", rows := noisy_sums().numpy())
+    with pytest.raises(InputError, match="no such CUDA GPU"):
+        BinaryFactorizer(device="cuda:99").fit(rows)
+    with pytest.raises(InputError, match="not 'mps'"):
+        BinaryFactorizer(device="mps").fit(rows)
+    remove_gpu()
+    with pytest.raises(InputError, match="no such CUDA GPU"):
+        PartsClassifier(device="cuda").fit(rows, np.arange(120) % 2)
+    for command in ("factorize rows.npy", "classify rows.npy", "cluster rows.npy --clusters 2", "fit --config digits"):
+        with pytest.raises(SystemExit, match="no such CUDA GPU"):
+            main([*command.split(), "--accelerator", "gpu"])
+
+
+@pytest.mark.parametrize(
+    "command", ["factorize --rank 3 --epochs 1", "classify --rank 3 --epochs 1", "cluster --clusters 2"]
+)
+def test_a_command_runs_on_the_gpu_and_its_result_works_without_one(command, solved_on, remove_gpu):
+    rows = noisy_sums().numpy()
+    np.savez("rows.npz", X=rows, y=rows[:, 0] > np.median(rows[:, 0]))
+    name, *options = command.split()
+    main([name, "rows.npz", *options, "--out", "out", "--accelerator", "gpu"])
+    assert name == "cluster" or "cuda" in solved_on
+    solved_on.clear()
+    main(["predict", "rows.npz", "--ckpt_path", "out", "--out", "there", "--accelerator", "gpu"])
+    assert "cpu" not in solved_on
+    remove_gpu()
+    main(["predict", "rows.npz", "--ckpt_path", "out", "--out", "here"])
+    table = "predictions.csv" if name == "cluster" else "codes.csv"
+    here, there = (Path(folder, table).read_text().splitlines() for folder in ("here", "there"))
+    assert np.mean(np.array(here) == there) > 0.95
+
+
+def test_the_backbone_takes_many_photos_at_once_on_the_gpu():
+    sizes, network = [], tiny_module(patch=14)
+    network.register_forward_pre_hook(lambda _, inputs: sizes.append(len(inputs[0])))
+    images = np.random.default_rng(0).random((20, 3, 8, 8), np.float32)
+    request = Request(rank=4, epochs=1, backbone=network, device=torch.device("cuda", 0))
+    model = analyse(ArrayDataModule(images, val_size=0, test_size=0), request).model
+    assert max(sizes) == 20
+    assert model.basis.is_cpu
+
+
+def test_a_config_that_was_saved_on_the_gpu_works_without_one(solved_on, remove_gpu):
+    small = "--trainer.max_epochs 1 --data.train_size 50 --model.rank 3 --trainer.limit_val_batches 0"
+    main(f"fit --config digits {small} --accelerator gpu --trainer.devices [0]".split())
+    assert set(solved_on) == {"cuda"}
+    remove_gpu()
+    solved_on.clear()
+    main(["fit", "--config", "runs/digits/version_0/config.yaml"])
+    assert set(solved_on) == {"cpu"}
+
+
+def test_a_rank_above_the_cpus_limit_trains_only_on_a_gpu_and_predicts_anywhere(monkeypatch):
+    monkeypatch.setattr("qnbmf.core.state.MAX_RANK", 4)
+    data = Schema((12,)), Samples(noisy_sums().numpy())
+    for train in (lambda: fit(models.NBMF(5), *data, 1), lambda: factorize(noisy_sums(), 5)):
+        with pytest.raises(InputError, match="to 4, or to 4096 on a GPU, not 5"):
+            train()
+    fit(model := models.NBMF(5, steps=2), *data, 1, torch.device("cuda", 0))
+    assert model(noisy_sums())["codes"].is_cpu
+
+
+def test_a_loss_scaler_is_refused_by_a_factorization():
+    plugin = MixedPrecision("16-mixed", "cpu", torch.amp.GradScaler("cpu"))
+    with pytest.raises(InputError, match="'16-mixed' scales a loss"):
+        Trainer(accelerator="gpu", plugins=[plugin]).fit(models.NBMF(3), DigitsDataModule(train_size=50))

@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from qnbmf.cli.hardware import add_accelerator
 from qnbmf.cli.sources import add_data_options, open_data
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.workflows.folder import check_folder
@@ -42,13 +43,15 @@ def run(command: str, arguments: list[str]) -> None:
     out = Path(options.out or Path("runs") / f"{Path(name).stem}-{command}").expanduser()
     check_folder(out, options.overwrite, vars(options), command)
 
-    from qnbmf.qubo import MAX_RANK
+    from qnbmf.qubo import MAX_GPU_RANK, MAX_RANK
+    from qnbmf.training import named_device
     from qnbmf.workflows import results
     from qnbmf.workflows.job import Job
     from qnbmf.workflows.recipes import Request
 
-    if (options.rank or 0) > MAX_RANK:
-        raise InputError(f"--rank can be at most {MAX_RANK}, not {options.rank}.")
+    device = named_device(options.accelerator)
+    if (options.rank or 0) > (most := MAX_RANK if device.type == "cpu" else MAX_GPU_RANK):
+        raise InputError(f"--rank can be at most {most}, not {options.rank}.")
     request = Request(
         classify=command == "classify",
         rank=options.rank,
@@ -58,6 +61,7 @@ def run(command: str, arguments: list[str]) -> None:
         epochs=options.epochs,
         scaling=options.scale,
         say=functools.partial(print, flush=True),
+        device=device,
     )
     sizes = {"train_size": options.train_size, "test_size": options.test_size}
     data = open_data(options.path, options, seed=options.seed, **sizes)
@@ -87,6 +91,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--epochs", type=int, metavar="N", help="the most passes over the data; by default it suits the data")
     add("--seed", type=int, default=0, metavar="N", help="decides the splits and the starting point; 0 by default")
     add("--train-size", type=size, metavar="N", help="train on only this number of samples, or a fraction such as 0.1")
+    add_accelerator(add)
     if command == "factorize":
         add("--n-init", type=int, metavar="N", help="starts, of which the best is kept; by default it suits the data")
     add = parser.add_argument_group("photos").add_argument

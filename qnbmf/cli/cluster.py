@@ -5,6 +5,7 @@ import functools
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from qnbmf.cli.hardware import add_accelerator
 from qnbmf.cli.printing import print_table
 from qnbmf.cli.sources import add_data_options, open_data
 from qnbmf.errors import check_at_least, settings_error
@@ -29,6 +30,7 @@ def run(command: str, arguments: list[str]) -> None:
     check_folder(out, options.overwrite, vars(options), command)
 
     with activity("Loading the libraries"):
+        from qnbmf.training import named_device
         from qnbmf.workflows.clustering import cluster
         from qnbmf.workflows.job import Job
         from qnbmf.workflows.recipes import Request
@@ -36,7 +38,8 @@ def run(command: str, arguments: list[str]) -> None:
     backend, described = _backend([f"--backend={options.backend}", *others])
     data = open_data(options.path, options, seed=options.seed)
     say = functools.partial(print, flush=True)
-    job = Job(name, data, out, options.overwrite, Request(epochs=options.epochs, scaling=options.scale, say=say))
+    request = Request(epochs=options.epochs, scaling=options.scale, say=say, device=named_device(options.accelerator))
+    job = Job(name, data, out, options.overwrite, request)
     settings = {name: getattr(options, name) for name in ("clusters", "method", "components", "restarts")}
     table = cluster(job, backend, settings | {"backend": described}).table()
     print()
@@ -75,6 +78,7 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("--restarts", type=int, metavar="N", help="k-means++ starts; by default it suits the backend")
     add("--epochs", type=int, metavar="N", help="the most epochs: each is one step, or 30 under Exact")
     add("--seed", type=int, default=0, metavar="N", help="decides the starts and the shots; 0 by default")
+    add_accelerator(add)
     add_data_options(parser)
     return parser
 

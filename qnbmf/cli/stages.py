@@ -41,7 +41,12 @@ class _Parser(LightningArgumentParser):
         raise settings_error(message)
 
     def save(self, namespace: Any, path: Any, *_: Any, **__: Any) -> None:
-        """Write a run's config as UTF-8."""
+        """Write a run's config as UTF-8. That of a run on a GPU then also works without one."""
+        namespace = namespace.clone()
+        if namespace["trainer.accelerator"] in ("gpu", "cuda"):
+            namespace["trainer.accelerator"] = "auto"
+            if isinstance(namespace["trainer.devices"], list) or "," in str(namespace["trainer.devices"]):
+                namespace["trainer.devices"] = 1  # It names the GPUs of this machine.
         with replacing(Path(path)) as partial:
             partial.write_text(self.dump(namespace, skip_unset=False), "utf-8")
 
@@ -76,6 +81,7 @@ class _Cli(LightningCLI):
         purpose = "to resume from" if self.command == "fit" else "that holds the model, or a folder of results"
         parser.add_argument("--ckpt_path", type=str | None, help=f"The checkpoint {purpose}.")
         parser.add_argument("--format", type=int, choices=[CONFIG_FORMAT], default=CONFIG_FORMAT, help="Of the config.")
+        parser.epilog = "--accelerator gpu is short for --trainer.accelerator gpu."
         if self.command == "predict":
             parser.description = "Data can be a plain path: qnbmf predict FILE --ckpt_path CHECKPOINT --out FOLDER"
             parser.add_argument("--out", type=str | None, help="The folder to write to. By default, a new one.")
@@ -143,6 +149,7 @@ def _complete(command: str, arguments: list[str]) -> list[str]:
     scanner = argparse.ArgumentParser(f"qnbmf {command}", add_help=False, allow_abbrev=False)
     scanner.add_argument("-c", "--config", action="append", default=[])
     scanner.add_argument("--ckpt_path")
+    scanner.add_argument("--accelerator")
     data = arguments[0] if command == "predict" and arguments and not arguments[0].startswith("-") else None
     known, options = scanner.parse_known_args(arguments[1:] if data else arguments)
     configs = list(map(find_config, known.config))
@@ -156,6 +163,8 @@ def _complete(command: str, arguments: list[str]) -> list[str]:
         raise InputError("Name the trained model with --ckpt_path.")
     if command == "predict" and any(option.partition("=")[0] == "--out" for option in options):
         completed.append("--trainer.logger=false")  # It would only leave an empty run behind.
+    if known.accelerator:
+        completed.append(f"--trainer.accelerator={known.accelerator}")
     return completed + options
 
 

@@ -1,9 +1,11 @@
-"""What the estimators share: checks on input and settings, and the seed."""
+"""What the estimators share: checks on input and settings, the seed and the device."""
 
 import numbers
+import warnings
 from typing import Any, ClassVar
 
 import numpy as np
+import torch
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
@@ -13,6 +15,7 @@ from qnbmf.datamodules import SourceDataModule, TableDataModule, limits
 from qnbmf.datamodules.samples import Samples, Source
 from qnbmf.errors import InputError
 from qnbmf.schema import Schema
+from qnbmf.training import has_gpu, named_device
 from qnbmf.workflows.analysis import Result, analyse
 from qnbmf.workflows.recipes import Request
 
@@ -22,6 +25,7 @@ class Estimator(BaseEstimator):
 
     _takes_missing: ClassVar[bool] = True
     random_state: Any
+    device: Any
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -42,6 +46,7 @@ class Estimator(BaseEstimator):
             self._frame_reading: dict[str, Any] | None = None
         else:
             check_is_fitted(self)
+        X = on_host(X)
         checks: dict[str, Any] = {
             "accept_sparse": "csr",
             "dtype": (np.float64, np.float32, np.uint8),
@@ -99,9 +104,27 @@ class Estimator(BaseEstimator):
         self.notes_ = self.notes_ + result.wild_cells
         return result
 
+    def _device_for(self, X: Any) -> torch.device:
+        """Return the device that was asked for, or else that of `X`."""
+        return named_device(self.device or (X.device if isinstance(X, torch.Tensor) and X.is_cuda else "cpu"))
+
+    def _predicting_device(self, X: Any) -> torch.device:
+        """Return the same, but let an estimator that was fitted on another machine work without its GPU."""
+        if str(self.device).startswith(("gpu", "cuda")) and not has_gpu():
+            warnings.warn('There is no GPU, so this runs on the CPU. Use set_params(device="cpu").', stacklevel=2)
+            return torch.device("cpu")
+        return self._device_for(X)
+
     def _seed(self) -> int:
         generator = check_random_state(self.random_state)
         return int(self.random_state if isinstance(self.random_state, numbers.Integral) else generator.randint(2**31))
+
+
+def on_host(values: Any) -> Any:
+    """Return a tensor on any device as an array, and anything else as it is."""
+    if not isinstance(values, torch.Tensor):
+        return values
+    return (values.float() if values.dtype == torch.bfloat16 else values).detach().cpu().numpy()
 
 
 def _is_table(X: Any) -> bool:

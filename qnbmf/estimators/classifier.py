@@ -18,7 +18,7 @@ from qnbmf.datamodules.arrays import source_of
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.estimators import images
-from qnbmf.estimators.base import Estimator, check_counts
+from qnbmf.estimators.base import Estimator, check_counts, on_host
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE
 from qnbmf.schema import Schema
 from qnbmf.training import quiet
@@ -42,6 +42,7 @@ class PartsClassifier(ClassifierMixin, Estimator):
         annealer: Finds the codes. By default, the model's own.
         backbone: The pretrained network for images: a timm name, a file with the default one's weights, an `nn.Module`,
             or None for none. "auto" takes DINOv2-S, an 88 MB download, for images of 96 pixels a side and more.
+        device: Where to run: "cpu", "cuda" or a `torch.device`. By default the CPU, unless X is a CUDA tensor.
 
     Attributes:
         classes_: The labels, in the order of `predict_proba`'s columns.
@@ -61,10 +62,11 @@ class PartsClassifier(ClassifierMixin, Estimator):
         max_iter: int | None = None,
         annealer: Annealer | None = None,
         backbone: Any = "auto",
+        device: Any = None,
     ) -> None:
         self.image_shape, self.random_state = image_shape, random_state
         self.n_components, self.max_iter, self.annealer = n_components, max_iter, annealer
-        self.backbone = backbone
+        self.backbone, self.device = backbone, device
 
     @quiet(compiling=False)
     def fit(self, X: Any, y: Any) -> Self:
@@ -72,7 +74,8 @@ class PartsClassifier(ClassifierMixin, Estimator):
         check_counts(n_components=self.n_components, max_iter=self.max_iter)
         if y is None:
             raise InputError("PartsClassifier requires y to be passed, but the target y is None.")
-        (samples, schema), y = self._training_samples(X), column_or_1d(y, warn=True)
+        device = self._device_for(X)
+        (samples, schema), y = self._training_samples(on_host(X)), column_or_1d(on_host(y), warn=True)
         check_consistent_length(samples.data, y)
         assert_all_finite(y, input_name="y")
         check_classification_targets(y)
@@ -82,7 +85,9 @@ class PartsClassifier(ClassifierMixin, Estimator):
         schema = dataclasses.replace(schema, class_names=tuple(map(str, classes)))
         network = (DEFAULT_BACKBONE if self._network is None else self._network) if self._has_backbone else None
         rank, epochs = (None if own is None else int(own) for own in (self.n_components, self.max_iter))
-        request = Request(classify=True, rank=rank, epochs=epochs, annealer=self.annealer, backbone=network)
+        request = Request(
+            classify=True, rank=rank, epochs=epochs, annealer=self.annealer, backbone=network, device=device
+        )
         result = self._analyse(schema, dataclasses.replace(samples, labels=labels), request)
         self.classes_, self.n_iter_, self.model_ = classes, result.recipe.epochs, result.model
         return self
@@ -91,14 +96,19 @@ class PartsClassifier(ClassifierMixin, Estimator):
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return the probability of each class for the samples of `X`, shape (samples, classes)."""
         check_is_fitted(self)
+        device, X = self._predicting_device(X), on_host(X)
         samples = Samples(self._samples(X, reset=False)) if self._resizing is None else self._resized(X)
-        probabilities = predict(self.model_, samples)["probabilities"].double().numpy()
+        probabilities = predict(self.model_, samples, device)["probabilities"].double().numpy()
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the likeliest class of each sample of `X`."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy on the samples `X`, whose classes are `y`."""
+        return super().score(X, on_host(y), on_host(sample_weight))
 
     @property
     def _network(self) -> Any:
@@ -141,7 +151,7 @@ class PartsClassifier(ClassifierMixin, Estimator):
         if images.holds_images(X) and getattr(X, "ndim", 1) == 1:
             if images.common_size(X) is not None:
                 raise InputError("These images differ in shape, and those in training did not. Resize them.")
-            X = np.array([np.asarray(image) for image in X])
+            X = np.array([np.asarray(on_host(image)) for image in X])
         stacked = tuple(X.shape[1:]) if len(getattr(X, "shape", ())) > 2 else None
         X = self._validated(X.reshape(len(X), -1) if stacked else X, reset=reset)
         if reset:

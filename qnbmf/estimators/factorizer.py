@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from qnbmf.annealers import Annealer
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
-from qnbmf.estimators.base import Estimator, cells, check_counts
+from qnbmf.estimators.base import Estimator, cells, check_counts, on_host
 from qnbmf.preprocessing.scaling import SHIFTING, Scaling
 from qnbmf.report.parts import feature_names
 from qnbmf.structure.trust import Trust
@@ -42,6 +42,7 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         scaling: How X is scaled inside the model, for the kind "plain".
         annealer: Finds the codes in the epochs and in `transform`. `AutoAnnealer()` by default. A paid one gets plain
             alternation. The start, the choice of rank and the refits stay on the local solver.
+        device: Where to run: "cpu", "cuda" or a `torch.device`. By default the CPU, unless X is a CUDA tensor.
 
     Attributes:
         components_: The parts in the units of X, shape (n_components_, features).
@@ -67,18 +68,23 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         max_iter: int | None = None,
         scaling: Scaling = "auto",
         annealer: Annealer | None = None,
+        device: Any = None,
     ) -> None:
         self.n_components, self.random_state, self.kind, self.n_init = n_components, random_state, kind, n_init
         self.exclusive, self.max_iter, self.scaling, self.annealer = exclusive, max_iter, scaling, annealer
+        self.device = device
 
     @quiet(compiling=False)
     def fit(self, X: Any, y: Any = None) -> Self:
         """Learn the parts of `X`, shape (samples, features). `y` is ignored."""
         rank = None if self.n_components == "auto" else self.n_components or 0
         check_counts(n_components=rank, n_init=self.n_init, max_iter=self.max_iter)
+        device = self._device_for(X)
         X = self._validated(X, reset=True)
         starts, epochs, rank = (None if own is None else int(own) for own in (self.n_init, self.max_iter, rank))
-        request = Request(False, rank, self.kind, bool(self.exclusive), starts, epochs, self.scaling, self.annealer)
+        request = Request(
+            False, rank, self.kind, bool(self.exclusive), starts, epochs, self.scaling, self.annealer, device=device
+        )
         schema, samples = self._schema(X), Samples(X)
         result = self._analyse(schema, samples, request)
         assert result.survey is not None
@@ -133,8 +139,9 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     @quiet(compiling=False)
     def transform(self, X: Any) -> NDArray[np.floating]:
         """Return the codes of `X`, shape (samples, n_components_). They are floats, whose products cannot overflow."""
+        device = self._predicting_device(X)
         X = self._validated(X, reset=False)
-        codes = predict(self.model_, Samples(X))["codes"].numpy()
+        codes = predict(self.model_, Samples(X), device)["codes"].numpy()
         return codes.astype(np.float32 if X.dtype == np.float32 else np.float64)
 
     def inverse_transform(self, X: Any) -> NDArray[np.floating]:
@@ -144,7 +151,7 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         column's mean as hidden cells bore out, and stays within the column's range.
         """
         check_is_fitted(self)
-        codes = check_array(X, dtype=self.components_.dtype)
+        codes = check_array(on_host(X), dtype=self.components_.dtype)
         if codes.shape[1] != self.n_components_:
             raise InputError(f"Codes must have {self.n_components_} columns, not {codes.shape[1]}.")
         if self.scaling == "log":  # The parts multiply.

@@ -20,7 +20,7 @@ from qnbmf.preprocessing.checking import check_rows
 from qnbmf.progress import activity
 from qnbmf.report.findings import RankChoice
 from qnbmf.schema import Schema
-from qnbmf.workflows.fitting import batches, running, wild_cell_notes
+from qnbmf.workflows.fitting import batches, kept_on, running, wild_cell_notes
 from qnbmf.workflows.rank import choose_rank
 from qnbmf.workflows.recipes import KINDS, Recipe, Request, Shape, kind_by_shape, recipe_for
 from qnbmf.workflows.survey import Survey
@@ -96,8 +96,9 @@ def _train(
     recipe: Recipe, data: DataModule, checkpoint: Path | None, callbacks: Sequence[Callback]
 ) -> tuple[NBMF, dict[str, float]]:
     model, settings = recipe.build(), {"barebones": True} if checkpoint is None else {"limit_val_batches": 0}
-    with running(max_epochs=recipe.epochs, callbacks=list(callbacks), **settings) as trainer:
-        trainer.fit(model, datamodule=data)
+    with running(recipe.device, max_epochs=recipe.epochs, callbacks=list(callbacks), **settings) as trainer:
+        with kept_on(recipe.device, data):
+            trainer.fit(model, datamodule=data)
         if checkpoint is not None:
             trainer.save_checkpoint(checkpoint, weights_only=False)
     if checkpoint is None:

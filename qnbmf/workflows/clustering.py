@@ -57,14 +57,14 @@ def cluster(job: Job, backend: Backend, asked: dict[str, Any]) -> Clustering:
     restarts, epochs = _effort(backend)
     arguments: dict[str, Any] = {"restarts": restarts, "tolerance": _TOLERANCE, "scaling": scaling, "seed": data.seed}
     arguments |= {name: value for name, value in asked.items() if value is not None}
-    recipe = Recipe(QuantumKMeans, arguments, job.request.epochs or epochs)
+    recipe = Recipe(QuantumKMeans, arguments, job.request.epochs or epochs, device=job.request.device)
     model: Any = recipe.build(backend=backend)
     if model.meter:
         model.meter.option = "--backend"
         job.say("After training, assigning the samples takes the circuits of one more step, from the same budget.")
 
     with staged(job.out, job.overwrite) as folder:
-        clusters = _train_and_assign(model, data, recipe.epochs, folder)
+        clusters = _train_and_assign(model, data, recipe, folder)
         values = outliers.clamped(values, model.scaler.limits)  # Or one wild cell would move a centre.
         with activity("Running scikit-learn's k-means"):
             result = _compared(job.title, model, samples, values, clusters)
@@ -90,13 +90,13 @@ class _Assignments(Callback):
         self.clusters.extend(outputs["clusters"].tolist())
 
 
-def _train_and_assign(model: QuantumKMeans, data: DataModule, epochs: int, folder: Path) -> NDArray[np.int64]:
+def _train_and_assign(model: QuantumKMeans, data: DataModule, recipe: Recipe, folder: Path) -> NDArray[np.int64]:
     """Return each sample's cluster, and leave the checkpoint and any record of paid calls in `folder`."""
     recording, assigned = RecordCalls(folder), _Assignments()
-    saving = {"callbacks": [recording, FinalCheckpoint(folder)], "enable_checkpointing": True}
-    with activity("Moving the centres"), running(max_epochs=epochs, limit_val_batches=0, **saving) as trainer:
+    saving = {"callbacks": [recording, FinalCheckpoint(folder)], "enable_checkpointing": True, "limit_val_batches": 0}
+    with activity("Moving the centres"), running(recipe.device, max_epochs=recipe.epochs, **saving) as trainer:
         trainer.fit(model, datamodule=data)
-    with activity("Assigning the samples"), running(callbacks=[recording, assigned]) as trainer:
+    with activity("Assigning the samples"), running(recipe.device, callbacks=[recording, assigned]) as trainer:
         trainer.predict(model.eval(), datamodule=data, return_predictions=False)
     return np.array(assigned.clusters)
 

@@ -81,7 +81,7 @@ def evaluate(job: Job, result: Result, findings: Findings, pairs: Splits, began:
         models = [train_recipe(result.recipe, schema, train) for train, _ in tracked(pairs, "Cross-validating")]
         with activity("Classifying the held-out photos"):
             everyone[tested] = np.concatenate(
-                [predict(*pair)["probabilities"] for pair in zip(models, tests, strict=True)]
+                [predict(*pair, job.request.device)["probabilities"] for pair in zip(models, tests, strict=True)]
             )
     labels, guesses = np.concatenate([labels_of(test) for test in tests]), everyone[tested].argmax(axis=1)
     ours = score(type(result.model).__name__, labels, everyone[tested], time.perf_counter() - began)

@@ -45,7 +45,7 @@ def describe_photos(job: Job, result: Result, findings: Findings) -> Photos:
         areas = torch.tensor(findings.usage.fractions).view(len(listed), -1)
         areas = areas[np.searchsorted(listed.indices, samples.indices)]
     else:
-        areas = predict(result.model, samples)["codes"]
+        areas = predict(result.model, samples, job.request.device)["codes"]
     is_stretched = isinstance(samples.data, ImageFiles) and samples.data.resize == "stretch"
     sizes = [header.size for header in samples.data.headers] if is_stretched else [job.data.schema.shape[1:]]
     aspect = math.exp(np.median([math.log(width / height) for height, width in sizes]))

@@ -5,6 +5,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias, get_args
 
+import torch
+
 from qnbmf.annealers import Annealer, AutoAnnealer
 from qnbmf.core import subsets
 from qnbmf.errors import InputError
@@ -25,6 +27,8 @@ KINDS: dict[Kind, str] = {
 }
 PHOTO_SIDE = 96  # The shorter side from which images are worth a pretrained backbone.
 VOCABULARY = 100  # From so many columns on, a table is taken for counts of words, genes or products.
+
+CPU = torch.device("cpu")
 
 _SMALLEST_IMAGE = 8  # The side below which an image is treated as a table.
 _AUGMENTED_IMAGES, _MOST_COPIES = 3600, 15
@@ -53,6 +57,7 @@ class Request:
         annealer: Finds the codes.
         backbone: The pretrained network for images, in any form that `ConceptNBMF` takes, if they get one.
         say: Is given each line of news.
+        device: Where models are trained.
     """
 
     classify: bool = False
@@ -65,6 +70,7 @@ class Request:
     annealer: Annealer | None = None
     backbone: Any = None
     say: Callable[[str], Any] = len
+    device: torch.device = CPU
 
     def __post_init__(self) -> None:
         if self.kind not in ("auto", *get_args(Kind)):
@@ -106,6 +112,7 @@ class Recipe:
         epochs: The Trainer's `max_epochs`.
         data: Arguments for any datamodule, as plain data.
         objects: Further arguments that no config holds, such as the annealer.
+        device: Where to train.
     """
 
     model: type[Any]
@@ -113,6 +120,7 @@ class Recipe:
     epochs: int
     data: dict[str, Any] = field(default_factory=dict)
     objects: dict[str, Any] = field(default_factory=dict)
+    device: torch.device = CPU
 
     def build(self, **overrides: Any) -> Any:
         """Return a new, untrained model. `overrides` replace or add arguments."""
@@ -156,7 +164,7 @@ def recipe_for(request: Request, shape: Shape, seed: int, brief: bool = False) -
     asked = {"rank": request.rank, "seed": seed, "scaling": None if request.scaling == "auto" else request.scaling}
     arguments = recipe.arguments | {name: value for name, value in asked.items() if value is not None}
     objects = recipe.objects | ({} if request.annealer is None else {"annealer": request.annealer})
-    return Recipe(recipe.model, arguments, request.epochs or recipe.epochs, recipe.data, objects)
+    return Recipe(recipe.model, arguments, request.epochs or recipe.epochs, recipe.data, objects, request.device)
 
 
 def _for_photos(request: Request) -> Recipe:

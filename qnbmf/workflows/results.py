@@ -62,7 +62,8 @@ def run(job: Job) -> Findings:
 def _predict(job: Job, result: Result, replay: Replay, notes: list[str], folder: Path) -> Findings:
     """Write every sample's outputs, and return what they show."""
     model, samples, recorder = result.model, job.data.splits["predict"], UsageRecorder()
-    with activity("Finding the codes"), running(callbacks=[PredictionWriter(folder), recorder]) as trainer:
+    callbacks = [PredictionWriter(folder), recorder]
+    with activity("Finding the codes"), running(job.request.device, callbacks=callbacks) as trainer:
         trainer.predict(model, dataloaders=job.data.predict_dataloader(), return_predictions=False)
     usage = recorder.usage
     listing = Listing(

@@ -75,7 +75,7 @@ def test_codes_minimise_the_error_plus_the_penalty(seed, sparsity):
     rng = np.random.default_rng(seed)
     basis, rows = rng.random((6, 5)), 3 * rng.random((4, 5))
     found = coding.solve(torch.tensor(rows), torch.tensor(basis), None, Objective(sparsity=sparsity), AutoAnnealer())
-    codes, squared = found.codes.numpy(), found.errors
+    codes, squared = found.codes.numpy(), found.errors.numpy()
     every = np.array(list(itertools.product((0, 1), repeat=6)))
     best = (((rows[:, None] - every @ basis) ** 2).sum(axis=2) + sparsity * every.sum(axis=1)).min(axis=1)
     np.testing.assert_allclose(squared, ((rows - codes @ basis) ** 2).sum(axis=1), atol=1e-4)
