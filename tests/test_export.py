@@ -14,10 +14,13 @@ from qnbmf.cli import main
 from qnbmf.datamodules import ArrayDataModule, DigitsDataModule
 from qnbmf.errors import InputError
 from qnbmf.export import Portable, export_onnx, export_program
+from qnbmf.export.graphs import TRIED_TORCH
 from qnbmf.features import Features
 from qnbmf.qubo import QuboBatch
 from qnbmf.training import silent_trainer
 from tests.models.examples import SMALL_MODELS
+
+pytestmark = pytest.mark.skipif(torch.__version__ < TRIED_TORCH, reason="the exporter of this torch is too old")
 
 MODELS = SMALL_MODELS | {
     "coordinate NMF": partial(models.NMFClassifier, rank=3, encoding_steps=20),

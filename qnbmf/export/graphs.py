@@ -18,6 +18,7 @@ from qnbmf.models import Model
 from qnbmf.output import replacing
 
 FORMAT = 1  # Of the input, the outputs and the metadata.
+TRIED_TORCH = "2.14"  # Older exporters may lack an operation that we need, such as the loop.
 
 
 def export_program(model: Model, missing: bool = False) -> ExportedProgram:
@@ -94,10 +95,10 @@ def _exporting(model: Model) -> Iterator[None]:
         raise
     except Exception as error:  # torch, onnxscript and the runtime share no base.
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise InputError(
-            f"This {type(model).__name__} cannot be exported: {cause} Your own features, head or network must use only "
-            "tensor operations, and must not branch on a value or on the size of the batch."
-        ) from error
+        advice = "Your own features, head or network must not branch on a value or on the size of the batch."
+        if torch.__version__ < TRIED_TORCH:
+            advice = f"Upgrade torch from {torch.__version__} to {TRIED_TORCH}, whose exporter can write more."
+        raise InputError(f"This {type(model).__name__} cannot be exported: {cause.rstrip('.')}. {advice}") from error
     finally:
         logging.disable(before)
 
