@@ -4,7 +4,7 @@ After `starts.initialize`, each `step` is one epoch. A driver that has a loop of
 calls `begin_epoch`, then `h_step` for each batch, then `end_epoch`. Until then the basis and the stored codes are
 those of the last whole epoch, unless learning is online.
 
-On a GPU a step only queues work, so no code here may read a tensor's value. docs/devices.md lists the options that do.
+On a GPU a step only queues work, so no code here may read a value from it. docs/devices.md lists the options that do.
 """
 
 import dataclasses
@@ -18,7 +18,7 @@ from qnbmf.core import coding, streams
 from qnbmf.core.basis import group_of, minimise
 from qnbmf.core.coding import Coding, Solver
 from qnbmf.core.objective import stacked
-from qnbmf.core.placement import plain_torch, sent
+from qnbmf.core.placement import may_hold, plain_torch, sent
 from qnbmf.core.reseeding import drop_unprofitable, reseed
 from qnbmf.core.schedule import Schedule
 from qnbmf.core.starts import initialize
@@ -46,7 +46,7 @@ def learn_more(state: State, settings: Settings, batches: list[Batch], annealer:
     )
 
 
-@plain_torch()
+@plain_torch
 def begin_epoch(state: State, settings: Settings, passes: Passes) -> None:
     """Prepare for an epoch's H steps. Only a restart of the search makes a pass over the rows."""
     if (memory := state.search) is not None:
@@ -60,7 +60,7 @@ def begin_epoch(state: State, settings: Settings, passes: Passes) -> None:
     state.current = Epoch(state.new_statistics(), [TopK(state.rank) for _ in range(state.blocks)])
 
 
-@plain_torch()
+@plain_torch
 def h_step(state: State, settings: Settings, batch: Batch, annealer: Solver) -> Coding:
     """Find the codes of a batch, each against its own block, and add them to the epoch. Online, a W step follows."""
     epoch, device, rank = state.current, batch.rows.device, state.rank
@@ -101,7 +101,7 @@ def h_step(state: State, settings: Settings, batch: Batch, annealer: Solver) -> 
     return result
 
 
-@plain_torch()
+@plain_torch
 def w_step(state: State, settings: Settings, statistics: Statistics) -> None:
     """Lower the loss over the basis and the offset, for the rows and codes behind `statistics`."""
     if state.optimizer is None:
@@ -114,7 +114,7 @@ def w_step(state: State, settings: Settings, statistics: Statistics) -> None:
     state.statistics = statistics
 
 
-@plain_torch()
+@plain_torch
 def end_epoch(state: State, settings: Settings) -> Tensor:
     """Take the epoch's W step, and reseed idle parts. Return each column's squared error between the two."""
     epoch = state.current
@@ -150,6 +150,8 @@ def _reseed(state: State, settings: Settings, worst: list[TopK]) -> None:
     bounds, weak = optim.bounds(group_of(state.optimizer, state.basis)), settings.schedule.is_on(state.epoch)
     for block, gram in enumerate(state.statistics.gram):
         renewed = reseed(*state.block(block), gram, worst[block], bounds, weak)
+        if not may_hold(renewed):
+            continue
         if settings.objective.penalty is not None:
             drop_unprofitable(state.basis, block * state.rank + renewed.nonzero()[:, 0], settings.objective)
         if settings.online:

@@ -46,7 +46,7 @@ class _Problem(optim.BasisProblem):
         return self.objective.loss(self.statistics, self.basis, offset) / 2
 
 
-@plain_torch()
+@plain_torch
 def minimise(
     objective: Objective,
     statistics: Statistics,

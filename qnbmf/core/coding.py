@@ -92,7 +92,7 @@ def _own_grams(rows: Tensor, factors: Tensor, products: Tensor | None) -> Tensor
     return grams.unflatten(1, (len(factors), len(factors)))
 
 
-@plain_torch()
+@plain_torch
 def solve(
     rows: Tensor,
     basis: Tensor,
@@ -158,7 +158,7 @@ def _answer(batch: QuboBatch, solution: Solution, is_trusted: bool) -> tuple[Ten
     if is_trusted and solution.is_on_device:
         return solution.tensors.codes, solution.tensors.energies
     codes = batch.as_codes(solution.codes, "The annealer's codes")
-    return torch.from_numpy(codes), torch.tensor(solution.energies if is_trusted else batch.energies(codes))
+    return torch.from_numpy(codes), torch.as_tensor(solution.energies if is_trusted else batch.energies(codes))
 
 
 def _start_energies(batch: QuboBatch) -> Tensor:
@@ -173,7 +173,7 @@ def decode(codes: Tensor, basis: Tensor, offset: Tensor | None = None) -> Tensor
     return rows if offset is None else rows + offset
 
 
-@plain_torch()
+@plain_torch
 def squared_errors(rows: Tensor, codes: Tensor, basis: Tensor, offset: Tensor | None = None) -> Tensor:
     """Return ‖v − μ − hW‖² for each of the `rows`, which may be sparse, without making them dense."""
     errors = torch.empty(rows.shape[0], dtype=torch.float64)

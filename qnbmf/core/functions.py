@@ -43,7 +43,7 @@ class Factors:
     losses: list[float]
 
 
-@plain_torch()
+@plain_torch
 def encode(samples: Any, basis: Any, annealer: Solver | None = None, *, offset: Any = None, **options: Any) -> Any:
     """Return the binary codes h that minimise ‖v − offset − h @ basis‖² for each sample v, as floats.
 
@@ -65,7 +65,7 @@ def encode(samples: Any, basis: Any, annealer: Solver | None = None, *, offset: 
     return codes if isinstance(samples, Tensor) else codes.numpy()
 
 
-@plain_torch()
+@plain_torch
 def factorize(
     samples: Any,
     rank: int,

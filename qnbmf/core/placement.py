@@ -1,22 +1,39 @@
 """Where the core's tensors lie and in which precision. That follows from its arguments, and not from torch's modes."""
 
-import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable
+from typing import ParamSpec, TypeVar
 
 import torch
 from torch import Tensor
 
+P = ParamSpec("P")
+T = TypeVar("T")
 
-@contextlib.contextmanager
-def plain_torch() -> Iterator[None]:
-    """Within the block or the decorated function, turn off gradients, autocast and any default device."""
-    with contextlib.ExitStack() as modes:
-        modes.enter_context(torch.no_grad())
-        for kind in filter(torch.is_autocast_enabled, ("cpu", "cuda")):
-            modes.enter_context(torch.autocast(kind, enabled=False))
-        if torch.get_default_device().type != "cpu":  # Any such mode slows every operation.
-            modes.enter_context(torch.device("cpu"))
-        yield
+
+def plain_torch(function: Callable[P, T]) -> Callable[P, T]:
+    """Return `function` with gradients, autocast and any default device turned off while it runs."""
+
+    @functools.wraps(function)
+    def plain(*positional: P.args, **named: P.kwargs) -> T:
+        has_autocast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
+        if has_autocast or torch.get_default_device().type != "cpu":  # These modes slow every operation.
+            with (
+                torch.no_grad(),
+                torch.autocast("cpu", enabled=False),
+                torch.autocast("cuda", enabled=False),
+                torch.device("cpu"),
+            ):
+                return function(*positional, **named)
+        with torch.set_grad_enabled(False):
+            return function(*positional, **named)
+
+    return plain
+
+
+def may_hold(flags: Tensor) -> bool:
+    """Return whether any of `flags` is set, to skip needless work. On a GPU, rather than wait, take it that one is."""
+    return not flags.is_cpu or bool(flags.any())
 
 
 def sent(values: Tensor, device: torch.device) -> Tensor:

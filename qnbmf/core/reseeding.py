@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from qnbmf.core.objective import Objective
+from qnbmf.core.placement import may_hold
 from qnbmf.core.topk import TopK
 
 
@@ -27,7 +28,7 @@ def reseed(
     twins = ((gram == uses) & (gram == uses[:, None]) & (uses > 0)).triu(1)
     idle = (uses == 0) | ~basis.any(dim=1)
     constant = torch.zeros_like(idle) if offset is None else (uses == everyone) & ~idle
-    if basis.is_cpu and not (weak or idle.any() or constant.any() or twins.any()):  # A GPU would have to be waited for.
+    if not (weak or may_hold(idle | constant) or may_hold(twins)):
         return idle
     rows, codes = (column.to(basis) for column in worst.all_gather() or (basis[:0], gram[:0]))
     residuals = rows.double() - codes.double() @ basis.double()
@@ -35,13 +36,16 @@ def reseed(
         residuals -= offset
         offset += (basis * constant[:, None]).sum(dim=0)
         idle |= constant
-    residuals = functional.pad(residuals.nan_to_num_().clamp_(*bounds).to(basis), (0, 0, 0, rank - len(residuals)))
-    _merge_twins(basis, twins, idle, bounds[1])
+    residuals = residuals.nan_to_num_().clamp_(*bounds).to(basis)
+    if may_hold(twins):
+        _merge_twins(basis, twins, idle, bounds[1])
     if weak:
         worth = uses * basis.double().square().sum(dim=1)  # What the error rises by without each part.
-        is_weakest = torch.arange(rank, device=basis.device) == worth.argmin()
-        idle |= is_weakest & ~idle.any() & (worth < residuals[0].double().square().sum())
-    basis.copy_(torch.where(idle[:, None], residuals[idle.cumsum(dim=0) - 1], basis))
+        if may_hold(is_cheap := worth < residuals[:1].double().square().sum()):
+            idle |= is_cheap & ~idle.any() & (torch.arange(rank, device=basis.device) == worth.argmin())
+    if may_hold(idle):
+        seeds = functional.pad(residuals, (0, 0, 0, rank - len(residuals)))[idle.cumsum(dim=0) - 1]
+        basis.copy_(torch.where(idle[:, None], seeds, basis))
     return idle
 
 

@@ -20,7 +20,7 @@ _ROWS, _CELLS, _MOST_CELLS = 2048, 2**20, 2**25  # Of the subset that a start lo
 _FOR_EMPTY_TABLES = 16  # Starts for tables of mostly zero or missing cells, which say less, get this many times more.
 
 
-@plain_torch()
+@plain_torch
 def initialize(state: State, settings: Settings, batches: Iterable[Batch]) -> None:
     """Set the basis and the offset as `settings.start` says, from one pass over the training rows."""
     state.codes, state.statistics = None, None
@@ -49,7 +49,7 @@ def _from_subset(state: State, settings: Settings, batches: Iterable[Batch]) -> 
             from_statistics(state, settings, statistics)
 
 
-@plain_torch()
+@plain_torch
 def from_statistics(state: State, settings: Settings, statistics: Statistics) -> None:
     """Set the basis and the offset to those that fit the rows and the codes behind `statistics`."""
     state.basis.copy_(least_squares(settings.objective, statistics))

@@ -152,8 +152,9 @@ class StoredCodes:
     def read(self, first: int, count: int, rank: int) -> tuple[Tensor, Tensor]:
         """Return `count` codes and whether they are annealed. Past the end, there are new samples: they get zeros."""
         bits, annealed = self.bits[first : first + count], self.annealed[first : first + count]
-        new = count - len(bits)
-        return _unpacked(functional.pad(bits, (0, 0, 0, new)), rank), functional.pad(annealed, (0, new))
+        if new := count - len(bits):
+            bits, annealed = functional.pad(bits, (0, 0, 0, new)), functional.pad(annealed, (0, new))
+        return _unpacked(bits, rank), annealed
 
     def switch_off(self, parts: Tensor) -> None:
         """Clear, in every code, the bits of the `parts` in a mask."""

@@ -39,7 +39,7 @@ _DOUBLINGS = (0.6, 0.88)  # After each of these fractions of a round, a step tak
 _SWEEPS = 4
 
 
-@plain_torch()
+@plain_torch
 def initialize(state: State, settings: Settings, batches: Iterable[Batch], watch: Watcher | None = None) -> None:
     """Set the basis and the offset by `settings.start`, and take any steps on subsets, from one pass over the rows.
 
