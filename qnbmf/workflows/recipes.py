@@ -35,7 +35,8 @@ _AUGMENTED_IMAGES, _MOST_COPIES = 3600, 15
 _AUGMENTED_CELLS = 2**27  # A datamodule keeps this many. Beyond, it makes the copies anew in every pass.
 _SEARCHED_SAMPLES = 150_000  # A search on all rows takes about this many QUBOs.
 _EPOCHS = 10  # Of plain alternation.
-_TABLE_STARTS = 8  # A narrow table's parts are read one by one, so they must not depend on the start.
+# Starts, and steps in each. A narrow table's parts are read one by one, so they should not depend on the start.
+_SEARCH, _TABLE_SEARCH = (1, 28), (4, 200)
 # Least squares on n rows leaves a squared error that is higher by about rank/n than on any number of them.
 _ROWS_PER_PART, _FEWEST_CELLS = 200, 2**23
 _SIGNED = {"signed": True, "offset": True}
@@ -218,8 +219,9 @@ def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
 
     if shape.samples > subsets.ONE_PIECE:
         arguments |= {"momentum": 0.3}  # It also carries forward what is peculiar to a subset.
-    starts = request.starts or (_TABLE_STARTS if has_units and shape.schema.columns < WIDE else 1)
-    arguments |= {"subset_steps": 28, "restarts": starts - 1, "optimizer": CoordinateDescent, "steps": 10}
+    starts, steps = _TABLE_SEARCH if has_units and shape.schema.columns < WIDE else _SEARCH
+    starts = request.starts or starts
+    arguments |= {"subset_steps": steps, "restarts": starts - 1, "optimizer": CoordinateDescent, "steps": 10}
     if brief:
         return Recipe(NBMF, arguments | {"subset_steps": 12, "restarts": min(1, starts - 1)}, 1)
     enough = max(_ROWS_PER_PART * (request.rank or 1), _FEWEST_CELLS // shape.schema.features, subsets.ONE_PIECE + 1)
