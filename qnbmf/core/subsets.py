@@ -16,7 +16,7 @@ from torch import Tensor
 
 from qnbmf import cells, distributed, optim
 from qnbmf.annealers import AutoAnnealer
-from qnbmf.core import alternation, starts
+from qnbmf.core import alternation, starts, streams
 from qnbmf.core.drawing import check_not_empty, draw
 from qnbmf.core.objective import Objective
 from qnbmf.core.placement import plain_torch
@@ -29,6 +29,7 @@ from qnbmf.progress import tracked
 # Is told a step's number within its round, the relative error on its subset, and whether its round led before it. The
 # state meanwhile holds the factors after that step.
 Watcher: TypeAlias = Callable[[int, float, bool], None]
+_Piece: TypeAlias = list[Batch]
 
 ONE_PIECE = MOST_ROUNDED_ROWS  # Up to this many rows, every step takes them all.
 
@@ -54,23 +55,36 @@ def initialize(state: State, settings: Settings, batches: Iterable[Batch], watch
     most = min(_PIECES * size, max(2 * state.rank, _POOL_CELLS // state.basis.shape[1]))
     drawn = draw(batches, most, settings.seed, _POOL)
     check_not_empty(drawn.total)
+    pool = drawn.rows[0] if drawn.total > most else _shuffled_by_value(drawn.rows[0], settings.seed)
     with distributed.over(None):
-        _search(state, settings, _pieces(drawn.rows[0], size, settings.objective), drawn.total, watch)
+        _search(state, settings, _pieces(pool, size, settings.objective), drawn.total, watch)
 
 
-def _pieces(pool: Tensor, size: int, objective: Objective) -> list[Batch]:
+def _shuffled_by_value(rows: Tensor, seed: int) -> Tensor:
+    """Return `rows` in a random order that depends on neither the order in which they came nor that of the columns."""
+    values = cells.changed(rows.double(), torch.nan_to_num)
+    keys = values @ cells.sums(cells.magnitudes(values), dim=0)[:, None]
+    shuffle = streams.uniform(0, keys.shape, seed, _POOL)[:, 0].argsort()
+    return cells.selected(rows, keys[:, 0].argsort(stable=True)[shuffle.to(rows.device)])
+
+
+def _pieces(pool: Tensor, size: int, objective: Objective) -> list[_Piece]:
     count = 1 if len(pool) <= ONE_PIECE else -(-len(pool) // size)
-    is_complete = not cells.has_missing(pool)
-    is_plain = objective.column_weights is None and not pool.is_sparse and is_complete
     edges = [len(pool) * piece // count for piece in range(count + 1)]
-    pieces = {first: cells.selected(pool, slice(first, end)) for first, end in itertools.pairwise(edges)}
-    return [
-        Batch(rows, first, rounded=rounded(rows) if is_plain else None, is_complete=is_complete)
-        for first, rows in pieces.items()
-    ]
+    return [_piece(cells.selected(pool, slice(*span)), span[0], objective) for span in itertools.pairwise(edges)]
 
 
-def _search(state: State, settings: Settings, pieces: list[Batch], total: int, watch: Watcher | None) -> None:
+def _piece(rows: Tensor, first: int, objective: Objective) -> _Piece:
+    """Dense rows with missing cells get a batch of their own, since they slow down all that share one with them."""
+    if not cells.has_missing(rows):
+        is_plain = objective.column_weights is None and not rows.is_sparse
+        return [Batch(rows, first, rounded=rounded(rows) if is_plain else None, is_complete=True)]
+    if rows.is_sparse or (has_gaps := rows.isnan().any(dim=1)).all():
+        return [Batch(rows, first)]
+    return [*_piece(whole := rows[~has_gaps], first, objective), Batch(rows[has_gaps], first + len(whole))]
+
+
+def _search(state: State, settings: Settings, pieces: list[_Piece], total: int, watch: Watcher | None) -> None:
     """Run the alternation on the `pieces`, which were drawn from a `total` of rows."""
     schedule, (_, upper) = (
         settings.schedule.on_subsets(),
@@ -102,12 +116,12 @@ def _search(state: State, settings: Settings, pieces: list[Batch], total: int, w
         state.basis.copy_(state.basis[_by_use(own.statistics.uses[0], state.basis)])
 
 
-def _subsets(pieces: list[Batch], steps: int) -> Iterator[list[Batch]]:
-    """Yield the pieces for each step of a round."""
+def _subsets(pieces: list[_Piece], steps: int) -> Iterator[list[Batch]]:
+    """Yield the batches for each step of a round."""
     turns = itertools.cycle(pieces)
     for step in range(steps):
         count = 2 ** sum(step >= fraction * steps for fraction in _DOUBLINGS)
-        yield list(itertools.islice(turns, min(count, len(pieces))))
+        yield [batch for piece in itertools.islice(turns, min(count, len(pieces))) for batch in piece]
 
 
 def _by_use(uses: Tensor, basis: Tensor) -> Tensor:
