@@ -6,7 +6,6 @@ does the measuring, so every solver gets the same rows, and its wall time includ
 
 import argparse
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,12 +13,10 @@ import faiss
 import numpy as np
 import pandas as pd
 import torch
-from speed import crops
 from threadpoolctl import threadpool_limits
 
-from qnbmf.annealers import Annealer, AutoAnnealer
-from qnbmf.core import factorize
-from qnbmf.qubo import QuboBatch, Solution
+from qnbmf.annealers import Annealer
+from qnbmf.qubo import Solution
 from qnbmf.workflows.benchmark import Plan, benchmark
 
 OURS, PAPERS = "**`AutoAnnealer()`**", "dwave-samplers SA, 50 × 1,000"
@@ -65,6 +62,7 @@ def annealers(peers=False, seconds=2):
             quantize = once("LocalSearchQuantizer", iterations=iterations)
             lines[f"faiss LocalSearchQuantizer, {iterations} iterations"] = quantize
         lines[f"Gurobi, at most {seconds:g} s"] = once("GurobiSolver", time_limit=seconds)
+        lines["`AutoAnnealer(width=3000)`"] = once("AutoAnnealer", width=3000)
         lines["`SimulatedAnnealer()`"] = once("SimulatedAnnealer")
         lines["`QuboSampler()`, one BQM a call"] = sampler("qnbmf.annealers.QuboSampler", 1)
     return lines
@@ -128,35 +126,6 @@ def image_sets(folder):
     return {name: images.reshape(len(images), -1).astype(np.float32) / 255 for name, images in sets.items()}
 
 
-def time_ours(batch):
-    AutoAnnealer()(batch[:64])  # Compile.
-    times = []
-    for _ in range(REPEATS):
-        began = time.perf_counter()
-        solution = AutoAnnealer()(QuboBatch(batch.gram, batch.correlation, batch.offset, batch.start))
-        times.append(time.perf_counter() - began)
-    return solution.energies, np.median(times) / len(batch)
-
-
-def warm_starts(folder, ranks, training):
-    """Solve the last H step of a fit of 20 epochs again, from the codes of the epoch before and from nothing."""
-    batches = []
-
-    def annealer(batch):
-        batches.append(batch)
-        return AutoAnnealer()(batch)
-
-    print("| Data | Rank | Cold | Warm | Ratio | Mean energy, cold | Warm |\n" + "|---" * 7 + "|")
-    for name, images in (image_sets(folder) | {"crops": crops(training)[0].reshape(training, -1) / 255}).items():
-        for rank in ranks:
-            factorize(images[:training], rank, epochs=20, annealer=annealer)
-            last = next(batch for batch in reversed(batches) if batch.start is not None)
-            cold, slow = time_ours(QuboBatch(last.gram, last.correlation, last.offset))
-            warm, fast = time_ours(last)
-            times = f"{milliseconds(slow)} | {milliseconds(fast)} | {slow / fast:.2f}"
-            print(f"| {name} | {rank} | {times} | {cold.mean():.5f} | {warm.mean():.5f} |", flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
@@ -164,7 +133,6 @@ def main():
     parser.add_argument("--seconds", type=float, default=2, help="Gurobi's limit for one row")
     parser.add_argument("--rows", type=int, default=500, help="the most rows of each file")
     parser.add_argument("--ranks", action="store_true", help="compare gaps at ranks up to 512 instead")
-    parser.add_argument("--warm", action="store_true", help="time a warm start against a cold one instead")
     parser.add_argument("--quick", action="store_true", help="a few rows, to see that it runs")
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -173,8 +141,6 @@ def main():
         if options.ranks:
             ranks = [8] if options.quick else [8, 32, 64, 128, 256, 512]
             by_rank(options.data, ranks, training, 2 if options.quick else 8)
-        elif options.warm:
-            warm_starts(options.data, [8] if options.quick else [40, 72], training)
         else:
             known_optima(options.data, annealers(options.peers, options.seconds), 2 if options.quick else options.rows)
 

@@ -221,7 +221,7 @@ def test_a_step_of_the_alternation_never_waits_and_learns_as_on_the_cpu(options,
     for rows in (noisy_sums(), noisy_sums().cuda()):
         batches = [Batch(rows[:70]).examined(), Batch(rows[70:], 70).examined()]
         if on_subsets:
-            batches = subsets._pieces(rows, len(rows), settings.objective)
+            batches = subsets._pieces(rows, len(rows), settings.objective)[0]
         states.append(state := State.zeros(settings, 9, 12, like=rows))
         starts.initialize(state, settings, batches)
         state.basis.detach()[3] = 0  # It must be reseeded.
