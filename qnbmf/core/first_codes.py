@@ -20,9 +20,8 @@ def kmeans_codes(points: Tensor, rank: int, tries: int, seed: int) -> Tensor:
     from sklearn.exceptions import ConvergenceWarning
 
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # There are fewer distinct points.
-        labels = (
-            KMeans(min(rank, len(points)), n_init=tries, random_state=seed % 2**32).fit(points.cpu().numpy()).labels_
-        )
+        kmeans = KMeans(min(rank, len(points)), n_init=tries, random_state=seed % 2**32)
+        labels = kmeans.fit(points.cpu().numpy()).labels_
     return torch.nn.functional.one_hot(torch.from_numpy(labels).long(), rank).to(points)
 
 

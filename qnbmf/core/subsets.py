@@ -86,10 +86,8 @@ def _piece(rows: Tensor, first: int, objective: Objective) -> _Piece:
 
 def _search(state: State, settings: Settings, pieces: list[_Piece], total: int, watch: Watcher | None) -> None:
     """Run the alternation on the `pieces`, which were drawn from a `total` of rows."""
-    schedule, (_, upper) = (
-        settings.schedule.on_subsets(),
-        optim.bounds(settings.optimizer([state.basis]).param_groups[0]),
-    )
+    schedule = settings.schedule.on_subsets()
+    _, upper = optim.bounds(settings.optimizer([state.basis]).param_groups[0])
     settings = dataclasses.replace(
         settings,
         schedule=schedule,

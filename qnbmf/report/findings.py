@@ -26,7 +26,7 @@ class RankTrial:
         error: The fraction of the variation that the median refit leaves unexplained in the rows that it left out.
         stability: The mean stability of the most typical refit's parts.
         supported: The number of those that are better than chance.
-        score: (1 − `error`) × their mean stability, in which a part that is no better than chance counts as 0,
+        score: (1 − `error`) × (2s − 1), where s is their mean stability with 0 for any no better than chance,
             × 0.99 for each part.
     """
 

@@ -79,11 +79,8 @@ class Guesser:
 
         Parts that ignore a row's size make poor guesses. Unless their `own` are wanted, a plain fit stands in.
         """
-        request, schema, model = (
-            dataclasses.replace(result.request, annealer=None, starts=1),
-            result.shape.schema,
-            result.model,
-        )
+        request = dataclasses.replace(result.request, annealer=None, starts=1)
+        schema, model = result.shape.schema, result.model
         if stands_in := model.explains.groups and not own:
             request = dataclasses.replace(request, kind="plain", exclusive=False)
         recipe = recipe_for(request, result.shape, seed)

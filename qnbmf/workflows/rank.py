@@ -1,9 +1,9 @@
 """The choice of rank, from refits to resampled rows.
 
 More parts always explain more, but past some number they are no longer found again, or are no better than chance. A
-rank's *score* is the fraction of the variation that it explains in held-out rows, times the mean stability of its
-parts, in which a part that is no better than chance counts as 0, times 0.99 for each part. The highest
-score wins.
+rank's *score* is the fraction of the variation that it explains in held-out rows, times its trust, times 0.99 for each
+part. Trust rises from 0 to 1 as the parts' mean stability rises from ½ to 1, where a part that is no better than
+chance counts as 0. The highest score wins.
 """
 
 from collections.abc import Callable
@@ -21,6 +21,7 @@ RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
 _FEWEST_SAMPLES = 8
 _PRICE = 0.01  # Of a part, so that one which adds next to nothing is left out.
 _PATIENCE = 3  # The search ends after so many ranks in a row that do no better.
+_ITEMS_IN_A_PART = 4
 _FEW_PARTS = 8  # But not before this: too few parts for the groups are unstable, which says nothing about more.
 
 
@@ -41,6 +42,8 @@ def choose_rank(survey: Survey, say: Callable[[str], Any] = len) -> RankChoice:
         return max(sorted(trials), key=lambda rank: trials[rank].score)
 
     most = min(survey.drawn // 2, RANKS[-1])
+    if survey.kind == "baskets":  # Every column has the same variance there, so even a part of one column would pay.
+        most = min(most, max(_FEW_PARTS, survey.rows.shape[1] // _ITEMS_IN_A_PART))
     for rank in (rank for rank in RANKS if rank <= most):
         attempt(rank)
         if sum(tried > best() for tried in trials) >= _PATIENCE and rank >= _FEW_PARTS:
@@ -61,6 +64,7 @@ def _trial(survey: Survey, rank: int) -> RankTrial:
     typical = int(np.argmax([stability(*pair).mean().round(9) for pair in zip(codes, others, strict=True)]))
     trust = survey.trust(codes[typical], others[typical])
     error = float(np.median([refit.unexplained for refit in survey.refits(rank)]))
-    score = max(0.0, 1 - error) * float((trust.stability * trust.supported).mean()) * (1 - _PRICE) ** rank
+    confidence = max(0.0, 2 * float((trust.stability * trust.supported).mean()) - 1)
+    score = max(0.0, 1 - error) * confidence * (1 - _PRICE) ** rank
     # Two digits are all that five refits can tell, and so rounding never decides between ranks.
     return RankTrial(rank, error, float(trust.stability.mean()), int(trust.supported.sum()), float(f"{score:.2g}"))

@@ -53,7 +53,7 @@ class Survey:
     """
 
     def __init__(self, samples: Samples, shape: Shape, request: Request, seed: int) -> None:
-        self.count, self.seed, schema = len(samples), seed, shape.schema
+        self.count, self.kind, self.seed, schema = len(samples), request.kind, seed, shape.schema
         self._request = dataclasses.replace(request, annealer=None, starts=None, epochs=None, say=len)
         is_plain = request.kind in {"plain", "ratings"} and not request.exclusive
         most, features = (_PLAIN_SAMPLES, _PLAIN_FEATURES) if is_plain else (_MOST_SAMPLES, _MOST_FEATURES)
@@ -103,9 +103,8 @@ class Survey:
         rank, everyone = codes.shape[1], torch.arange(len(codes))
         mean, axes = principal_axes(self._compared, min(3 * rank, self._schema.features), self.seed)
         clusters = kmeans_codes((self._compared - mean) @ axes, rank, _KMEANS_TRIES, self.seed)
-        return self._unexplained(torch.from_numpy(codes), everyone, everyone), self._unexplained(
-            clusters, everyone, everyone
-        )
+        ours, theirs = (self._unexplained(own, everyone, everyone) for own in (torch.from_numpy(codes), clusters))
+        return ours, theirs
 
     @functools.cached_property
     def _support(self) -> SupportTest:

@@ -20,6 +20,15 @@ def test_the_planted_rank_is_chosen_beside_weak_noise_and_has_the_highest_score(
     assert all(trial.score < trials[4].score for rank, trial in trials.items() if rank != 4)
 
 
+def test_parts_that_are_not_found_again_earn_no_score():
+    rng = np.random.default_rng(0)
+    cloud = rng.normal(size=(300, 3)) @ rng.normal(size=(3, 8))  # Any cut through it explains some more.
+    choice = chosen(cloud + 0.3 * rng.normal(size=cloud.shape))
+    loose = [trial for trial in choice.trials if trial.stability < 0.5]
+    assert loose
+    assert all(trial.score == 0 and trial.rank != choice.rank for trial in loose)
+
+
 def test_a_rank_between_two_of_the_steps_is_found():
     assert chosen(marked_counts(0.2, rank=7)[0], kind="counts").rank == 7
 
@@ -30,6 +39,12 @@ def test_separate_groups_are_counted_and_shuffled_columns_have_no_structure():
     shuffled = chosen(np.random.default_rng(0).permuted(table, axis=0), kind="counts")
     assert (real.rank, real.has_structure) == (4, True)
     assert (shuffled.rank, shuffled.has_structure) == (1, False)
+
+
+def test_baskets_get_fewer_parts_than_would_be_one_item_each():
+    rng = np.random.default_rng(0)
+    table = rng.poisson(0.3 * rng.lognormal(0, 1, (2000, 1)), (2000, 36))  # Only the size of a basket ties its items.
+    assert max(trial.rank for trial in chosen(table, kind="baskets").trials) <= 9
 
 
 def test_a_very_wide_table_is_judged_on_its_fullest_columns():
