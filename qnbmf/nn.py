@@ -17,6 +17,9 @@ __all__ = ["BinaryCoder"]
 _MEMORY = 32  # The statistics span at least this many inputs for each part, however small the batches are.
 _DAMPING = 1e-3  # Of the least-squares step, which is singular while a bit is constant or copies another.
 _DEAD = 0.01  # A part is dead if its bit is 1, or 0, for a smaller fraction of the inputs than this over the rank.
+_GRAPH_BREAK: dict[str, Any] = {}
+if torch.__version__ >= "2.8":  # Earlier releases take no reason.
+    _GRAPH_BREAK["reason"] = "Only with annealer=TensorSearch() is a BinaryCoder one graph."
 
 
 class BinaryCoder(nn.Module):
@@ -157,7 +160,7 @@ class BinaryCoder(nn.Module):
             codes = self._anneal(gram, correlation, rows.square().sum(dim=1))
         return torch.where(is_finite, codes.to(rows), torch.nan)
 
-    @torch.compiler.disable
+    @torch.compiler.disable(**_GRAPH_BREAK)
     def _anneal(self, gram: Tensor, correlation: Tensor, squares: Tensor) -> Tensor:
         batch = QuboBatch(gram, correlation, squares, parts="signed")
         self.solutions = [solution := self.annealer(batch)]

@@ -264,7 +264,8 @@ def test_with_tensor_search_a_trace_and_an_onnx_file_follow_their_input():
 )
 def test_with_another_annealer_one_graph_is_refused(record):
     torch.compiler.reset()
-    with pytest.raises((InputError, RuntimeError), match=r"annealer=TensorSearch\(\)"):
+    advice = r"annealer=TensorSearch\(\)" + ("" if torch.__version__ >= "2.8" else "|torch.compiler.disable")
+    with pytest.raises((InputError, RuntimeError), match=advice):
         record(network().eval(), torch.randn(3, 6))
 
 

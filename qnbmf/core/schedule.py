@@ -67,7 +67,7 @@ class Schedule:
         return 0 < epoch < self.length and epoch % self.search_epochs == 0
 
     def noise_at(self, epoch: int) -> float:
-        """Return the standard deviation of the noise on each cell, in multiples of the residual's."""
+        """Return the standard deviation of the noise on each cell at `epoch`, in multiples of the residual's."""
         if not self.is_on(epoch):
             return 0.0
         return self.noise * max(0.0, 1 - epoch % self.search_epochs / (0.9 * self.search_epochs))

@@ -119,7 +119,14 @@ class Samples(Dataset[tuple[Tensor, ...]]):
 
 @dataclass(frozen=True)
 class Source:
-    """A data set as it was read. `val` and `test` are its own splits, if it has any."""
+    """A data set as it was read.
+
+    Args:
+        schema: The form of a sample.
+        samples: All samples, or the training split if the data set has splits of its own.
+        val: Its own validation split, if it has one.
+        test: Its own test split, if it has one.
+    """
 
     schema: Schema
     samples: Samples

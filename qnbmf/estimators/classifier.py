@@ -107,7 +107,7 @@ class PartsClassifier(ClassifierMixin, Estimator):
         return self.classes_[likeliest]
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy on the samples `X`, whose classes are `y`."""
+        """Return the accuracy on the samples `X`, whose classes are `y`, with any `sample_weight` for each."""
         return super().score(X, on_host(y), on_host(sample_weight))
 
     @property

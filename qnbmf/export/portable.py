@@ -56,7 +56,7 @@ class Portable(nn.Module):
         self.eval().requires_grad_(False)
 
     def forward(self, samples: Tensor) -> Outputs:
-        """Return the outputs for `samples`, shape (samples, *schema.shape)."""
+        """Return the outputs for a batch of `samples`, each of which has the schema's shape."""
         if torch.jit.is_tracing():
             raise InputError("A trace would keep the example's shapes and loops. Use `qnbmf.export.export_program`.")
         cells = samples.flatten(1)

@@ -172,7 +172,11 @@ class LocalFeatures(Features):
 
 
 class Steps(nn.ModuleList):
-    """Features that are applied one after another. The last one makes the rows."""
+    """Features that are applied one after another. The last one makes the rows.
+
+    Args:
+        steps: The features, in order. By default, `Cells`.
+    """
 
     def __init__(self, steps: list[Features] | None = None) -> None:
         super().__init__(steps or [Cells()])
@@ -205,7 +209,7 @@ class Steps(nn.ModuleList):
         return all(type(step) is Cells for step in self)
 
     def build(self, schema: Schema, rank: int) -> Schema:
-        """Build each step for what the one before it gives, starting from `schema`. Return the schema of a row."""
+        """Build each step for `rank` parts, from `schema` or what the one before it gives. Return a row's schema."""
         for step in self.all:
             schema = step.build(schema, rank)
         return schema

@@ -66,7 +66,7 @@ class Patches(LocalFeatures):
         return patch_grid.centred(self.grid.patches(self.grid.images(samples)))
 
     def shown(self, basis: Tensor) -> Tensor:
-        """Return each part's brighter half less its darker half."""
+        """Return the brighter half less the darker half of each part of `basis`."""
         return torch.sub(*basis.chunk(2, dim=1))
 
     def training_batch(self, samples: Tensor, first: int, data: TrainingSet) -> Batch:
@@ -94,7 +94,7 @@ class Patches(LocalFeatures):
         return Encoded(samples, fractions, pooled, maps=torch.cat(maps) if with_maps else None)
 
     def attribute(self, encoded: Encoded, credit: Tensor) -> dict[str, Tensor]:
-        """Return the credit by part and for "brightness", and as "evidence" by pixel."""
+        """Return the `credit` of `encoded` images by part and for "brightness", and as "evidence" by pixel."""
         assert encoded.maps is not None
         maps, rank, windows = encoded.maps, encoded.codes.shape[1], self.grid.windows(encoded.maps)
         credit = credit.to(maps).unflatten(1, (len(windows), -1))

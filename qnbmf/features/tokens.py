@@ -102,7 +102,7 @@ class Tokens(LocalFeatures):
         self.mean.copy_(distributed.all_reduce(sums) / max(1, total * self.positions))
 
     def forward(self, samples: Tensor) -> Tensor:
-        """Return each image's summary token and then its patch tokens, as the backbone gives them."""
+        """Return the summary token and then the patch tokens of each of the `samples`, as the backbone gives them."""
         low, high = (0, 0) if is_recording() or not len(samples) else torch.aminmax(samples)
         if low < self.limits[0] or high > self.limits[1]:
             raise InputError(
@@ -134,12 +134,12 @@ class Tokens(LocalFeatures):
         return Encoded(samples, areas, areas.sqrt(), maps=whole, emphasis=torch.cat(emphasis))
 
     def masks(self, encoded: Encoded) -> Tensor:
-        """Return whether each part is in each cell of the backbone's grid, shape (samples, rank, rows, columns)."""
+        """Return which parts `encoded` images have in each cell of the grid, shape (samples, rank, rows, columns)."""
         assert encoded.maps is not None
         return encoded.maps.mT.unflatten(2, self.backbone.grid)
 
     def attribute(self, encoded: Encoded, credit: Tensor) -> dict[str, Tensor]:
-        """Return the credit by part, as "evidence" by cell of the grid, and the "masks"."""
+        """Return the `credit` of `encoded` images by part, as "evidence" by cell of the grid, and the "masks"."""
         masks = self.masks(encoded)
         evidence = torch.einsum("nk,nkrc->nrc", credit / masks.sum(dim=(2, 3)).clamp_min(1), masks.to(credit))
         return {"contributions": credit, "evidence": evidence, "masks": masks}

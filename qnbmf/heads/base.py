@@ -131,7 +131,7 @@ class Head(Piece, ABC):
         return codes
 
     def class_weights(self, coder: Coder) -> Tensor | None:
-        """Return how much each part speaks for each class, shape (parts, classes), if that can be said."""
+        """Return how much each part of `coder` speaks for each class, shape (parts, classes), if that can be said."""
         return None
 
     def explain(self, encoded: Encoded, coder: Coder, contest: Contest) -> dict[str, Tensor]:

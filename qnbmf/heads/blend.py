@@ -65,7 +65,10 @@ class LogisticBlend(ClassResidual):
         return self.parts_weight * super().forward(encoded, coder) + trends
 
     def explain(self, encoded: Encoded, coder: Coder, contest: Contest) -> dict[str, Tensor]:
-        """Return what each feature adds "by_value" and "by_parts", the "bias", and the "rival_codes"."""
+        """Divide the margins of a `contest` between `encoded` samples' classes, which `coder` found the codes of.
+
+        It returns what each feature adds "by_value" and "by_parts", the "bias", and the "rival_codes".
+        """
         assert encoded.rows is not None
         assert encoded.errors is not None
         predicted, rival, rows = contest.predicted, contest.rival, encoded.rows.to_dense()

@@ -65,12 +65,15 @@ class KernelRidge(Head):
         return torch.cat([self.kernel(some) @ self.weights for some in runs(self._unit(encoded), _AT_ONCE)])
 
     def class_weights(self, coder: Coder) -> Tensor:
-        """Return each part's weight on each class, to first order and summed over any windows."""
+        """Return the weight of each part of `coder` on each class, to first order and summed over any windows."""
         weights = self.landmarks.T @ self.weights.to(self.landmarks)
         return weights.unflatten(0, (self.sizes.windows, -1)).sum(dim=0)[: self.sizes.rank]
 
     def explain(self, encoded: Encoded, coder: Coder, contest: Contest) -> dict[str, Tensor]:
-        """Give each pooled entry its term of `secant_gradients`, and share out the rest by the entries' squares."""
+        """Divide the margins of a `contest` between `encoded` samples' classes, which `coder` found the codes of.
+
+        Each pooled entry gets its term of `secant_gradients`, and the rest is shared out by the entries' squares.
+        """
         features = self._unit(encoded)
         credit = contest.slope * self.secant_gradients(features, contest.predicted, contest.rival) * features
         return {"credit": credit + (contest.margin - credit.sum(dim=1))[:, None] * features.square()}
@@ -104,7 +107,7 @@ class KernelRidge(Head):
         return functional.normalize(encoded.pooled.to(self.landmarks.dtype), dim=1)
 
     def secant_gradients(self, features: Tensor, classes: Tensor, rivals: Tensor) -> Tensor:
-        """Return for each sample x the linear weights on its features that give its class's lead over its rival.
+        """Return the linear weights on each sample's `features` x that give the lead of `classes` over `rivals`.
 
         They give it exactly, less the lead that x would have if every landmark were their mean m. That is
         Σᵢ aᵢ(k(x, xᵢ) − k(x, m)), and each term is x·(xᵢ − m) times the slope of a secant of the exponential. So
