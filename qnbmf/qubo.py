@@ -61,7 +61,7 @@ def _is_on_device(values: object) -> bool:
 
 def is_recording() -> bool:
     """Return whether torch is tracing or exporting. It then records only what tensors do."""
-    return torch.jit.is_tracing() or torch.compiler.is_exporting()
+    return torch.jit.is_tracing() or torch.compiler._is_exporting_flag
 
 
 def _tensor(values: NDArray[Any] | Tensor) -> Tensor:

@@ -247,7 +247,7 @@ def test_with_tensor_search_a_trace_and_an_onnx_file_follow_their_input():
     model(inputs)
     expected = model.eval()(inputs).detach()
     torch.testing.assert_close(torch.jit.trace(model, inputs[:3])(inputs), expected)
-    torch.onnx.export(model, (inputs[:3],), "model.onnx", dynamic_shapes=[{0: "rows"}], verbose=False)
+    torch.onnx.export(model, (inputs[:3],), "model.onnx", dynamo=True, dynamic_shapes=[{0: "rows"}], verbose=False)
     (outputs,) = onnxruntime.InferenceSession("model.onnx").run(None, {"input": inputs.numpy()})
     np.testing.assert_allclose(outputs, expected, atol=1e-5)
 
@@ -264,7 +264,7 @@ def test_with_tensor_search_a_trace_and_an_onnx_file_follow_their_input():
 )
 def test_with_another_annealer_one_graph_is_refused(record):
     torch.compiler.reset()
-    advice = r"annealer=TensorSearch\(\)" + ("" if torch.__version__ >= "2.8" else "|torch.compiler.disable")
+    advice = r"annealer=TensorSearch\(\)" + ("" if torch.__version__ >= "2.8" else "|BinaryCoder._anneal")
     with pytest.raises((InputError, RuntimeError), match=advice):
         record(network().eval(), torch.randn(3, 6))
 

@@ -17,7 +17,7 @@ def plain_torch(function: Callable[P, T]) -> Callable[P, T]:
     @functools.wraps(function)
     def plain(*positional: P.args, **named: P.kwargs) -> T:
         has_autocast = torch.is_autocast_enabled("cpu") or torch.is_autocast_enabled("cuda")
-        if has_autocast or torch.get_default_device().type != "cpu":  # These modes slow every operation.
+        if has_autocast or not torch.empty(0).is_cpu:  # These modes slow every operation.
             with (
                 torch.no_grad(),
                 torch.autocast("cpu", enabled=False),
