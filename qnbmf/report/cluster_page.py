@@ -11,9 +11,10 @@ from scipy import sparse
 
 from qnbmf.models.kmeans import QuantumKMeans
 from qnbmf.report.clusters import COMPONENTS, groups_figure, plane_of
+from qnbmf.report.figures import figure_uri
 from qnbmf.report.formats import percent
 from qnbmf.report.parts import feature_names
-from qnbmf.report.standalone import figure_uri, render_template
+from qnbmf.report.standalone import render_template
 
 _MOST_CARDS, _MOST_FEATURES = 60, 6
 

@@ -1,43 +1,34 @@
 """Figures of a factorization, for TensorBoard and the report alike."""
 
+import base64
+import io
 import math
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.colors import CenteredNorm
 from matplotlib.figure import Figure
 from numpy.typing import ArrayLike, NDArray
 
+from qnbmf.report.pictures import mosaic, tiles
 from qnbmf.schema import Schema
 
-_FRAME = (0.9, 0.3, 0.1)
+_MISSING_GLYPHS = "Glyph .* missing|Matplotlib currently does not support"  # Its warnings about a script.
+_NO_METADATA = {"Date": None, "Creator": None}
 _MOST_NAMES = 40  # Beyond this many, an axis shows numbers.
 
 
-def tiles(rows: ArrayLike, shape: tuple[int, ...], peak: float | None = None) -> NDArray[np.float64]:
-    """Return flat images of `shape` (channels, height, width) as RGB, shape (images, height, width, 3).
-
-    White is `peak`, or else each image's own largest value.
-    """
-    images = np.nan_to_num(np.asarray(rows, np.float64)).reshape(-1, *shape)
-    white = images.max(axis=(1, 2, 3), keepdims=True) if peak is None else peak
-    images = (images / np.maximum(white, 1e-12)).clip(0, 1)
-    colours = images[:, :3] if shape[0] >= 3 else images.mean(axis=1, keepdims=True).repeat(3, axis=1)
-    return colours.transpose(0, 2, 3, 1)
-
-
-def mosaic(images: NDArray[np.float64], columns: int, framed: ArrayLike = False) -> NDArray[np.float64]:
-    """Lay RGB `images` out in a grid on white, with a frame around each one for which `framed` is true."""
-    count, height, width, _ = images.shape
-    line = max(1, round(max(height, width) / 16))
-    rows = math.ceil(count / columns)
-    cells = np.ones((rows * columns, height + 3 * line, width + 3 * line, 3))
-    cells[np.flatnonzero(np.broadcast_to(framed, count)), :-line, :-line] = _FRAME
-    cells[:count, line : line + height, line : line + width] = images
-    grid = cells.reshape(rows, columns, *cells.shape[1:]).swapaxes(1, 2)
-    return grid.reshape(rows * cells.shape[1], columns * cells.shape[2], 3)
+@rc_context({"svg.fonttype": "none"})
+def figure_uri(figure: Figure) -> str:
+    """Return `figure` as an SVG image whose text the browser draws, since that has fonts for every script."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", _MISSING_GLYPHS)
+        figure.savefig(file := io.BytesIO(), format="svg", dpi=150, transparent=True, metadata=_NO_METADATA)
+    return f"data:image/svg+xml;base64,{base64.b64encode(file.getvalue()).decode()}"
 
 
 def parts_figure(parts: ArrayLike, schema: Schema) -> Figure:

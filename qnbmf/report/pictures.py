@@ -10,13 +10,36 @@ from PIL import Image
 from scipy import ndimage
 from torch import Tensor
 
-from qnbmf.report.figures import tiles
-
 _SMALL = 64  # Up to this side every pixel counts, and a picture is a PNG. A JPEG is a tenth the size.
 _PHOTO_SIDE = 224  # A photo has the area of this square.
 _FOR, _AGAINST = (255, 102, 13), (26, 128, 255)
 _MASK_COLOURS = [0, 0, 0, 158, 0, 0, 0, 0, 255, 217, 0, 255]  # RGBA: outside, inside, and the outline.
 _MASK_SIDE = 112
+_FRAME = (0.9, 0.3, 0.1)
+
+
+def tiles(rows: ArrayLike, shape: tuple[int, ...], peak: float | None = None) -> NDArray[np.float64]:
+    """Return flat images of `shape` (channels, height, width) as RGB, shape (images, height, width, 3).
+
+    White is `peak`, or else each image's own largest value.
+    """
+    images = np.nan_to_num(np.asarray(rows, np.float64)).reshape(-1, *shape)
+    white = images.max(axis=(1, 2, 3), keepdims=True) if peak is None else peak
+    images = (images / np.maximum(white, 1e-12)).clip(0, 1)
+    colours = images[:, :3] if shape[0] >= 3 else images.mean(axis=1, keepdims=True).repeat(3, axis=1)
+    return colours.transpose(0, 2, 3, 1)
+
+
+def mosaic(images: NDArray[np.float64], columns: int, framed: ArrayLike = False) -> NDArray[np.float64]:
+    """Lay RGB `images` out in a grid on white, with a frame around each one for which `framed` is true."""
+    count, height, width, _ = images.shape
+    line = max(1, round(max(height, width) / 16))
+    rows = math.ceil(count / columns)
+    cells = np.ones((rows * columns, height + 3 * line, width + 3 * line, 3))
+    cells[np.flatnonzero(np.broadcast_to(framed, count)), :-line, :-line] = _FRAME
+    cells[:count, line : line + height, line : line + width] = images
+    grid = cells.reshape(rows, columns, *cells.shape[1:]).swapaxes(1, 2)
+    return grid.reshape(rows * cells.shape[1], columns * cells.shape[2], 3)
 
 
 def data_uri(image: NDArray[np.floating], longest: int = 192) -> str:

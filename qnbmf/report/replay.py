@@ -10,10 +10,9 @@ import torch
 from matplotlib.ticker import MaxNLocator
 from torch import Tensor
 
-from qnbmf.report.figures import mosaic, tiles
 from qnbmf.report.findings import Findings
 from qnbmf.report.parts import Card, feature_names
-from qnbmf.report.pictures import mosaic_uri
+from qnbmf.report.pictures import mosaic, mosaic_uri, tiles
 
 _MOST_IMAGES, _MOST_COLUMNS, _MOST_ROWS = 40, 10, 14
 _WIDEST_MOSAIC = 640

@@ -9,7 +9,8 @@ import pandas as pd
 
 from qnbmf.errors import InputError
 from qnbmf.records.plotting import save_figure
-from qnbmf.report.standalone import figure_uri, render_template
+from qnbmf.report.figures import figure_uri
+from qnbmf.report.standalone import render_template
 from qnbmf.workflows.comparison.charts import Chart, chart_figure, in_words, is_about_qubos, is_record_time
 from qnbmf.workflows.comparison.plan import SMALL_EPOCHS, SMALL_SIZES, Plan
 from qnbmf.workflows.comparison.results import Results
