@@ -23,6 +23,12 @@ M = TypeVar("M", bound=torch.nn.Module)
 FORMAT_VERSION = 3
 
 
+def located(path: str | Path) -> Path:
+    """Return the checkpoint that `path` names: itself, or the one in a result's folder."""
+    path = Path(path).expanduser()
+    return path / "model.ckpt" if path.is_dir() else path
+
+
 def read(path: str | Path) -> dict[str, Any]:
     """Load a checkpoint onto the CPU without running code from it, and bring it to the present format."""
     if not Path(path).is_file():

@@ -95,7 +95,7 @@ def run(command: str, arguments: list[str]) -> None:
             cli = _Cli(command, _complete(command, arguments))
         except (ValueError, MisconfigurationException) as error:  # A class refused its settings.
             raise settings_error(str(error)) from error
-        path = cli.config.ckpt_path and _checkpoint_file(cli.config.ckpt_path)
+        path = cli.config.ckpt_path and checkpoints.located(cli.config.ckpt_path)
         if path:
             checkpoint = checkpoints.read(path)
             cli.model.on_load_checkpoint(checkpoint)  # The datamodule needs the model's schema.
@@ -137,10 +137,6 @@ def _results(trainer: Any) -> dict[str, str]:
     return metrics | {name: path for name, path in paths.items() if path}
 
 
-def _checkpoint_file(name: str) -> Path:
-    return Path(name) / "model.ckpt" if Path(name).is_dir() else Path(name)
-
-
 def _complete(command: str, arguments: list[str]) -> list[str]:
     """Return `arguments` with bundled configs found, a plain data path spelt out, and the checkpoint's model added.
 
@@ -155,7 +151,7 @@ def _complete(command: str, arguments: list[str]) -> list[str]:
     configs = list(map(find_config, known.config))
     completed = [f"--config={config}" for config in configs]
     if known.ckpt_path:
-        checkpoint = checkpoints.read(_checkpoint_file(known.ckpt_path))
+        checkpoint = checkpoints.read(checkpoints.located(known.ckpt_path))
         _import_models(configs, options)
         completed += [f"--ckpt_path={known.ckpt_path}", _model_argument(checkpoint)]
         completed += data_arguments(Path(data), checkpoint) if data else []
