@@ -70,7 +70,10 @@ class RankChoice:
 
 @dataclass(frozen=True)
 class Score:
-    """A classifier's result on held-out samples. `margin` is half a 95% interval of the balanced accuracy."""
+    """A classifier's result on held-out samples.
+
+    `margin` is half a 95% interval of the balanced accuracy, and `accuracy_margin` that of the accuracy.
+    """
 
     model: str
     balanced_accuracy: float
@@ -78,6 +81,7 @@ class Score:
     auc: float
     accuracy: float
     seconds: float
+    accuracy_margin: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -96,12 +100,21 @@ class Evaluation:
         confusion: At [i, j], the number of samples of class i that we called j.
         trained: The number of samples that the saved model trained on.
         folds: The number of folds behind the scores, or 0 if the saved model was itself scored.
+        balanced: Whether the models decide as if all classes were equally common.
     """
 
     scores: tuple[Score, ...]
     confusion: NDArray[np.int64]
     trained: int
     folds: int = 0
+    balanced: bool = False
+
+    @property
+    def headlines(self) -> list[tuple[str, float, float]]:
+        """Each model's name, the score that its decisions aim at, and that score's margin of error."""
+        if self.balanced:
+            return [(own.model, own.balanced_accuracy, own.margin) for own in self.scores]
+        return [(own.model, own.accuracy, own.accuracy_margin) for own in self.scores]
 
     def mixups(self) -> Mixups | None:
         """Return the commonest mistakes, if there are too many classes to show `confusion` whole."""

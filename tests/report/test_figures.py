@@ -151,7 +151,8 @@ def test_a_classifiers_scores_and_its_confusion_matrix(show, kind):
     assert figure(page.text("#figure-accuracy b")) == (held_out.label == held_out.prediction).mean()
     assert figure(page.text("#figure-baseline b")) == scores.balanced_accuracy[1:].max()
     shown = [figures(" ".join(row[1:])) for row in page.rows("#score-table tbody tr")]
-    assert shown == scores.assign(margin=100 * scores.margin).to_numpy().tolist()
+    columns = ["balanced_accuracy", "margin", "auc", "accuracy", "seconds"]
+    assert shown == scores.assign(margin=100 * scores.margin)[columns].to_numpy().tolist()
     assert sorted(decisions.index[decisions.held_out == 1]) == sorted(held_out.index)
     for name, label, predicted, probability in page.rows("#sample-list tbody tr"):
         assert [label, predicted.removeprefix("✗ ")] == held_out.loc[name].tolist()
