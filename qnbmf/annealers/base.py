@@ -10,6 +10,7 @@ from torch import Tensor
 
 from qnbmf.annealers.timing import clock
 from qnbmf.qubo import QuboBatch, Solution
+from qnbmf.spending import Meter, Recorder
 
 
 class Annealer(ABC):
@@ -31,9 +32,19 @@ class Annealer(ABC):
     allows_stand_ins: ClassVar[bool] = False
 
     @property
+    def meter(self) -> Meter | None:
+        """The object that prints the estimate and enforces the budget, or None if the annealer costs nothing."""
+        return None
+
+    @property
+    def recorder(self) -> Recorder | None:
+        """The object that writes the annealer's record, or None if it keeps none."""
+        return None
+
+    @property
     def is_paid(self) -> bool:
-        """Whether its calls cost money, which a `meter` then counts."""
-        return getattr(self, "meter", None) is not None
+        """Whether the annealer's calls cost money."""
+        return self.meter is not None
 
     @property
     def descent(self) -> int | None:

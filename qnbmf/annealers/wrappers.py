@@ -38,12 +38,13 @@ class Wrapper(Annealer):
     @property
     def recorder(self) -> Recorder | None:
         """The recorder of the annealer inside, if that keeps a record."""
-        return getattr(self.annealer, "recorder", None)
+        return self.annealer.recorder if isinstance(self.annealer, Annealer) else None
 
     @property
     def meter(self) -> Meter | None:
         """The meter of the annealer inside, if that is paid."""
-        if meter := getattr(self.annealer, "meter", None):
+        meter = self.annealer.meter if isinstance(self.annealer, Annealer) else None
+        if meter:
             meter.option = (meter.option if isinstance(self.annealer, Wrapper) else Meter.option) + ".annealer"
         return meter
 
@@ -122,7 +123,7 @@ class Recorded(Wrapper):
 
     def __post_init__(self) -> None:
         check_at_least(1, reads=self.reads)
-        if self.meter or getattr(self.annealer, "recorder", None):
+        if self.is_paid or super().recorder:
             raise InputError("The annealer inside Recorded keeps a record by itself. Use its own `record` and `reads`.")
 
     @cached_property
@@ -158,7 +159,7 @@ class Recorded(Wrapper):
 
 def check_is_free(solver: Annealer | None) -> None:
     """Refuse a paid annealer as the solver that finds optima."""
-    if getattr(solver, "meter", None):
+    if isinstance(solver, Annealer) and solver.is_paid:
         raise InputError("The solver of an audit must be one that proves optima, and no paid annealer does.")
 
 

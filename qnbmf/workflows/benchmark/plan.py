@@ -34,7 +34,7 @@ class Entrant:
 
     def record(self, batch: QuboBatch, path: Path) -> None:
         """Solve `batch`, and keep the reads in `path`."""
-        if not self.annealer.meter:  # What a solver loads on first use is no part of its time.
+        if not self.annealer.is_paid:  # What a solver loads on first use is no part of its time.
             with tempfile.TemporaryDirectory() as folder:
                 self.annealer.recorder.chosen = Path(folder, path.name)
                 self.annealer(batch[:1])
@@ -109,7 +109,7 @@ def _recording(spec: dict[str, Any], reads: int) -> Any:
     if "record" in settings:
         is_open = "reads" in settings and "reads" not in spec.get("init_args", {})
         return dataclasses.replace(annealer, record=True, **({"reads": reads} if is_open else {}))
-    if getattr(annealer, "meter", None) or getattr(annealer, "recorder", None):
+    if annealer.is_paid or annealer.recorder:
         raise InputError(
             f"{type(annealer).__name__} is paid or recorded, and has no `record` setting for its own reads. "
             "If it wraps another annealer, name that one."
