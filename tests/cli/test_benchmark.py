@@ -151,6 +151,17 @@ def test_a_sample_with_missing_cells_gets_a_qubo_of_its_known_cells(figures):
     np.testing.assert_allclose(recorded("out/records/ours/rank 2.sqlite").energies(code), errors, rtol=1e-4)
 
 
+def test_the_advice_for_negative_data_can_be_followed(figures):
+    samples = np.random.default_rng(0).normal(size=(8, 6))
+    np.save("signed.npy", samples)
+    qubos = {"data": {"class_path": "NumpyDataModule", "init_args": {"path": "signed.npy"}}, "ranks": [3]}
+    with pytest.raises(SystemExit, match="add `signed: true` under `qubos`"):
+        benchmark(qubos=qubos)
+    assert benchmark(qubos=qubos | {"signed": True}).solved.item() == 1
+    posed = recorded("out/records/ours/rank 3.sqlite")
+    np.testing.assert_allclose(np.sort(posed.offset), np.sort((samples**2).sum(axis=1)), rtol=1e-5)
+
+
 def test_qubos_come_from_a_record_by_rank_and_without_their_starts(figures):
     batches = [awkward_batch("plain", rank=rank, rows=3) for rank in (4, 6)]
     for given in batches:

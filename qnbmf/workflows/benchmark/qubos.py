@@ -55,6 +55,7 @@ class _Fit:
     data: Any = None
     ranks: list[int] = field(default_factory=list)
     epochs: int = 10
+    signed: bool = False
 
     def groups(self, plan: Plan) -> Iterator[_Group]:
         """Fit the training samples at each rank, and yield their H step against the final basis."""
@@ -65,9 +66,14 @@ class _Fit:
         data.prepare_data()
         data.setup()
         samples = data.splits["train"][:][0].flatten(1)
+        if not self.signed and len(negative := samples[samples < 0]):
+            raise InputError(
+                f"qubos.data holds negative values, down to {negative.min():g}, which a sum of nonnegative parts "
+                "cannot fit. Correct the data, or add `signed: true` under `qubos` to allow negative parts."
+            )
         for rank in sorted(set(self.ranks)):
             with activity(f"Fitting rank {rank}"):
-                factors = factorize(samples, rank, epochs=self.epochs, seed=plan.seed)
+                factors = factorize(samples, rank, epochs=self.epochs, signed=self.signed, seed=plan.seed)
             yield f"rank {rank}", _h_step(samples, factors.basis), None
 
 
