@@ -91,38 +91,46 @@ class AmplifyAnnealer(ServiceAnnealer):
     def send(self, orders: list[Order], answers: Answers, buyer: Buyer) -> None:
         """Buy `orders` through `buyer`, and add what arrives to `answers`.
 
-        Threads overlap the requests of a custom client. Those of Amplify's own overlap only in `parallel_solve`.
+        Threads overlap the requests of a custom client. Those of Amplify's own overlap only in `parallel_solve`, which
+        hides why a request failed. So the first one goes alone, and reveals a bad token or an outage.
         """
         if not isinstance(self._client, require("amplify", "amplify").BaseClient):
             return super().send(orders, answers, buyer)
-        for first in range(0, len(orders), self.in_flight):
-            wave = orders[first : first + self.in_flight]
+        done = 0
+        while done < len(orders):
+            wave = orders[done : done + self.in_flight] if done else orders[:1]
             for order in wave:
                 answers.begin(order)
-            for order in self._send_together(wave, answers, buyer):
-                # `parallel_solve` hides why a request failed. Alone, it succeeds or tells.
-                answers.keep(order, self.request(order, buyer))
+            if len(wave) == 1:
+                answers.keep(wave[0], self.request(wave[0], buyer))
+                done += 1
+            else:
+                done += self._send_together(wave, answers, buyer)
         return None
 
-    def _send_together(self, orders: list[Order], answers: Answers, buyer: Buyer) -> list[Order]:
-        """Send as many of `orders` as the budget allows, and return those that are still unanswered."""
-        amplify, charges, unanswered = require("amplify", "amplify"), [], []
+    def _send_together(self, orders: list[Order], answers: Answers, buyer: Buyer) -> int:
+        """Send as many of the first `orders` as the budget allows, and return their number."""
+        amplify, unanswered = require("amplify", "amplify"), 0
         with contextlib.ExitStack() as stack:
+            charges = [stack.enter_context(buyer.meter.call(self.cost_of(orders[0])))]
             with contextlib.suppress(BudgetExceeded):
-                for order in orders:
+                for order in orders[1:]:
                     charges.append(stack.enter_context(buyer.meter.call(self.cost_of(order))))
-            if not charges:
-                return orders
             matrices = [_matrix(order.batch) for order in orders[: len(charges)]]
             together = functools.partial(amplify.parallel_solve, matrices, self._client, concurrency=len(matrices))
             results = retrying(together, self.diagnose, 0, self.tokens())
             for order, charge, matrix, result in zip(orders, charges, matrices, results, strict=False):
                 if result is None or not len(result):
-                    unanswered.append(order)
+                    unanswered += 1
                 else:
                     answers.keep(order, call := self._call(order.batch, matrix, result))
                     charge.seconds = call.access_seconds or charge.seconds
-        return unanswered + orders[len(charges) :]
+        if unanswered:
+            raise ServiceError(
+                f"Amplify did not answer {unanswered} of {len(charges)} simultaneous requests, and its SDK returns no "
+                "cause. They may have run and been billed, so they were not repeated. A rerun sends them again."
+            )
+        return len(charges)
 
     def request(self, order: Order, buyer: Buyer) -> Call:
         matrix, solve = _matrix(order.batch), require("amplify", "amplify").solve

@@ -67,8 +67,18 @@ class Buyer:
     tokens: Sequence[object]
 
     def request(self, cost: Cost, send: Callable[[], Answer]) -> Answer:
-        """Return `send()`, for a service whose jobs cannot be asked for later."""
-        return self._retrying(lambda: self._charged(cost, send))
+        """Return `send()`, for a service whose jobs cannot be asked for later.
+
+        The request is repeated only if the service turned it down. After any other failure it may have run.
+        """
+
+        def diagnose(error: Exception) -> Failure:
+            failure = self.diagnose(error)
+            if failure.refused or not failure.transient:
+                return failure
+            return Failure(f"{failure.cause} The request may have run and been billed, so it was not repeated.")
+
+        return retrying(lambda: self._charged(cost, send), diagnose, self.retries, self.tokens)
 
     def fetch(self, key: bytes, jobs: Jobs) -> Any:
         """Return the answer of the job that was sent for `key`, or None if there is no such job. This is free."""

@@ -44,8 +44,8 @@ def test_requests_overlap_and_their_time_is_reported():
     [
         (RuntimeError(f"401: Unauthorized {TOKEN}"), "refused the API token", 1),
         (RuntimeError("429: Too Many Requests"), "429", 2),
-        (RuntimeError("500: Internal Server Error"), "server error", 2),
-        (ConnectionResetError("reset by peer"), "connection", 2),
+        (RuntimeError("500: Internal Server Error"), "server error.*not repeated", 1),
+        (ConnectionResetError("reset by peer"), "connection.*not repeated", 1),
         (TimeoutError(), "timed out", 1),
         (RuntimeError("the solver crashed"), "job failed.*crashed", 1),
         ("empty", "no sample", 1),
@@ -64,19 +64,22 @@ def test_a_failure_names_its_cause_and_the_answers_so_far_are_kept(fault, cause,
     assert (solution.totals["cached"], solution.totals["calls"]) == (1, 3)
 
 
-def test_a_transient_failure_is_overcome():
+def test_a_request_that_was_turned_down_is_repeated():
     client, batch = LocalClient(), awkward_batch("plain")
-    client.faults = [RuntimeError("503: Service Unavailable")] * 3
+    client.faults = [RuntimeError("429: Too Many Requests")] * 3
     np.testing.assert_allclose(AmplifyAnnealer(client, in_flight=1)(batch).energies, brute_force(batch))
 
 
-# It knows nothing of the service: it answers any request with the status in its path, or hangs up. It is a process of
-# its own because Amplify's clients let no other thread run while they wait.
+# It knows nothing of the service: it answers any request with the status in its path, or hangs up. It adds each path
+# to a file. It is a process of its own because Amplify's clients let no other thread run while they wait.
 REFUSING_SERVER = """
+import sys
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
+        with open(sys.argv[1], "a") as log:
+            print(self.path, file=log)
         if status := int(self.path.split("/")[1]):
             self.send_error(status)
 
@@ -87,37 +90,65 @@ server.serve_forever()
 
 
 @pytest.fixture(scope="module")
-def refusing_url():
-    with subprocess.Popen([sys.executable, "-c", REFUSING_SERVER], stdout=subprocess.PIPE, text=True) as server:
+def request_log(tmp_path_factory):
+    return tmp_path_factory.mktemp("server") / "paths.txt"
+
+
+@pytest.fixture(scope="module")
+def refusing_url(request_log):
+    command = [sys.executable, "-c", REFUSING_SERVER, request_log]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         yield f"http://127.0.0.1:{int(server.stdout.readline())}"
         server.kill()
 
 
 @pytest.mark.parametrize(("status", "cause"), [(401, "API token"), (500, "server error"), (0, "connection")])
-def test_the_errors_of_amplifys_own_client_are_understood(refusing_url, status, cause, capfd):
-    annealer = AmplifyAnnealer(amplify.AmplifyAEClient(token=TOKEN, url=f"{refusing_url}/{status}"), in_flight=1)
+def test_a_failure_of_amplifys_own_client_is_named_and_sent_once(refusing_url, request_log, status, cause, capfd):
+    request_log.write_text("")
+    annealer = AmplifyAnnealer(amplify.AmplifyAEClient(token=TOKEN, url=f"{refusing_url}/{status}"))
     with pytest.raises(ServiceError, match=cause) as failure:
         annealer(awkward_batch("plain"))
     assert TOKEN not in f"{failure.value}{annealer}{capfd.readouterr()}"
+    assert annealer.meter.spent == annealer.cost(1, 5).seconds
+    assert len(request_log.read_text().split()) == (1 if status else 4)  # The SDK itself reconnects three times.
 
 
-def test_amplifys_own_clients_are_sent_waves_in_which_none_is_no_answer(monkeypatch):
-    client, batch, waves, parallel_solve = LocalClient(), awkward_batch("plain", rows=9), [], amplify.parallel_solve
-
-    def losing_the_first(models, client, concurrency):
-        waves.append(concurrency)
-        return [None, *parallel_solve(models, client)[1:]]
-
-    monkeypatch.setattr(amplify, "BaseClient", LocalClient)
-    monkeypatch.setattr(amplify, "parallel_solve", losing_the_first)
+@pytest.fixture
+def own_client(monkeypatch):
+    """A local client that passes for one of Amplify's own. `waves` has the size of each `parallel_solve`."""
+    client, parallel_solve = LocalClient(), amplify.parallel_solve
+    client.waves, client.replies_to_lose = [], 0
     client.parameters = amplify.AmplifyAEClient(url="http://127.0.0.1:0").parameters
     client.parameters.time_limit_ms = timedelta(milliseconds=250)
+
+    def losing_replies(models, client, concurrency):
+        client.waves.append(concurrency)
+        return [None] * client.replies_to_lose + parallel_solve(models, client)[client.replies_to_lose :]
+
+    monkeypatch.setattr(amplify, "BaseClient", LocalClient)
+    monkeypatch.setattr(amplify, "parallel_solve", losing_replies)
+    return client
+
+
+def test_amplifys_own_clients_are_sent_waves_within_the_budget(own_client):
+    batch = awkward_batch("plain", rows=11)
     with pytest.raises(BudgetExceeded):
-        AmplifyAnnealer(client, budget=2)(batch)
-    assert (waves, client.requests) == ([4, 3], 8)
-    solution = AmplifyAnnealer(client)(batch)
+        AmplifyAnnealer(own_client, budget=2)(batch)
+    assert (own_client.waves, own_client.requests) == ([4, 3], 8)
+    solution = AmplifyAnnealer(own_client)(batch)
     np.testing.assert_allclose(solution.energies, brute_force(batch))
-    assert (solution.totals["cached"], solution.totals["calls"]) == (6, 3)
+    assert (solution.totals["cached"], own_client.requests) == (8, 11)
+
+
+def test_a_request_of_a_wave_whose_reply_is_lost_is_sent_again_only_by_a_rerun(own_client):
+    batch, own_client.replies_to_lose = awkward_batch("plain", rows=9), 1
+    with pytest.raises(ServiceError, match=r"1 of 4 simultaneous requests.*not repeated"):
+        AmplifyAnnealer(own_client)(batch)
+    assert own_client.requests == 5
+    own_client.replies_to_lose = 0
+    solution = AmplifyAnnealer(own_client)(batch)
+    np.testing.assert_allclose(solution.energies, brute_force(batch))
+    assert (solution.totals["cached"], solution.totals["calls"]) == (4, 5)
 
 
 def test_the_estimate_follows_the_time_limit_and_needs_no_token():

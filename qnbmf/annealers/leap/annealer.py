@@ -1,6 +1,5 @@
 """The base of the annealers that reach their device through a dimod sampler."""
 
-import dataclasses
 import functools
 import time
 from abc import abstractmethod
@@ -32,10 +31,7 @@ class SamplerAnnealer(ServiceAnnealer):
         return connection.tokens(self._sampler)
 
     def diagnose(self, error: Exception) -> Failure:
-        """Say what `error` means. A job that cannot be looked for is sent again only if it was surely turned down."""
-        failure = failures.diagnose(error)
-        may_retry = failure.refused or bool(connection.connected(self._sampler))
-        return dataclasses.replace(failure, transient=failure.transient and may_retry)
+        return failures.diagnose(error)
 
     def _buy(self, buyer: Buyer, key: bytes, cost: Cost, submission: Submission, send: Callable[..., Any]) -> Job:
         """Return the answer to `submission`, which `send(**further_parameters)` gives to its device."""
