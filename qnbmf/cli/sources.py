@@ -62,8 +62,6 @@ _OPTIONS: dict[str, dict[str, tuple[str, str, dict[str, Any]]]] = {
         "nan_is_missing": ("--missing", "read NaN as a missing cell", {"action": "store_true", "default": None}),
     },
 }
-# How versions up to 0.2 read every table. Their checkpoints do not state these arguments.
-_TABLE_READING_0_2 = {"returns": False, "word_pattern": r"[\p{L}\p{N}_]{2,}"}
 _TITLES = {"TableDataModule": "tables", "ImageFolderDataModule": "images", "NumpyDataModule": "NumPy files"}
 
 
@@ -92,8 +90,9 @@ def add_data_options(parser: argparse.ArgumentParser, training: Any = None) -> N
 def open_data(path: str | Path, options: argparse.Namespace, **settings: Any) -> "DataModule":
     """Return the datamodule for a table, a folder of images or a NumPy file. `settings` are those of `DataModule`."""
     from qnbmf import datamodules
+    from qnbmf.datamodules.new_samples import datamodule_for
 
-    kind = _kind(Path(path))
+    kind = datamodule_for(Path(path))
     given = {name: value for name, value in vars(options).items() if value is not None}
     foreign = [
         flag for other in _OPTIONS.keys() - {kind} for name, (flag, *_) in _OPTIONS[other].items() if name in given
@@ -109,27 +108,6 @@ def open_data(path: str | Path, options: argparse.Namespace, **settings: Any) ->
 
 def data_arguments(path: Path, checkpoint: dict[str, Any]) -> list[str]:
     """Return the options that make `qnbmf predict` read `path` as the training data of `checkpoint` was read."""
-    kind = _kind(path)
-    saved = checkpoint.get(kind, {}).get("reading", {})
-    arguments = {
-        name: value for name, value in saved.items() if name in {*_OPTIONS[kind], "usual_decimal", "word_pattern"}
-    }
-    if kind == "TableDataModule" and saved:
-        arguments = _TABLE_READING_0_2 | arguments
-    if kind != "NumpyDataModule":
-        arguments["labelled"] = False  # New samples may have no class yet, or one that the model never saw.
-    return ["--data=" + json.dumps({"class_path": kind, "init_args": arguments | {"path": str(path)}})]
+    from qnbmf.datamodules import new_samples
 
-
-def _kind(path: Path) -> str:
-    from qnbmf.datamodules.pixels import SUFFIXES
-
-    if path.suffix.lower() in {".npy", ".npz"}:
-        return "NumpyDataModule"
-    if not (path := path.expanduser()).exists():
-        raise InputError(f"There is no file or folder {path}.")
-    if path.is_dir():
-        from qnbmf.datamodules.table.formats import is_table_folder
-
-        return "TableDataModule" if is_table_folder(path) else "ImageFolderDataModule"
-    return "ImageFolderDataModule" if path.suffix.lower() in SUFFIXES else "TableDataModule"
+    return ["--data=" + json.dumps(new_samples.data_arguments(path, checkpoint))]

@@ -1,6 +1,5 @@
 """Finding the cell of a data set that no fit can take."""
 
-import dataclasses
 import math
 from collections.abc import Iterator
 from typing import Any, NoReturn
@@ -31,11 +30,20 @@ def check_cells(source: Source, allow_negative: bool, allow_nan: bool) -> tuple[
             if bad := first_bad_cell(values, nonnegative=not allow_negative, missing=allow_nan):
                 _refuse(source.schema, split, samples, start + bad[0], values[bad[0]], bad[1])
             missing += int(np.isnan(values).sum()) if allow_nan else 0
-    schema = dataclasses.replace(source.schema, has_missing=source.schema.has_missing or missing > 0)
-    return dataclasses.replace(source, schema=schema), missing
+    return source.with_schema(has_missing=source.schema.has_missing or missing > 0), missing
 
 
-def check_float32_range(source: Source, training: bool) -> None:
+def check_source(source: Source, origin: str, training: bool) -> None:
+    """Refuse data that is empty, or that float32 cannot hold. `origin` is what an error calls it."""
+    if not len(source.samples) or not source.schema.features:
+        raise InputError(f"The data is empty: it has shape {source.samples.data.shape}.")
+    try:
+        _check_float32_range(source, training)
+    except InputError as error:
+        raise InputError(f"{origin}: {error}") from error
+
+
+def _check_float32_range(source: Source, training: bool) -> None:
     """Refuse 64-bit data with a value that float32 makes infinite, or for `training` with only values that it loses."""
     if source.samples.data.dtype.kind != "f" or source.samples.data.dtype.itemsize <= 4:
         return

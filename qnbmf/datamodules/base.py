@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.augmentation import Augmented
-from qnbmf.datamodules.bad_cells import check_float32_range
+from qnbmf.datamodules.bad_cells import check_source
 from qnbmf.datamodules.batching import Batches, Loader, OrderedBatches, Passes
 from qnbmf.datamodules.duplicates import with_copies_grouped
 from qnbmf.datamodules.image_files import ImageFiles
@@ -119,12 +119,7 @@ class DataModule(LightningDataModule):
         self._source, self.notes = None, []
         # A trained model's schema describes images after the transform.
         source = self.read(trained if self.transform is None else None)
-        if not len(source.samples) or not source.schema.features:
-            raise InputError(f"The data is empty: it has shape {source.samples.data.shape}.")
-        try:
-            check_float32_range(source, training=trained is None)
-        except InputError as error:
-            raise InputError(f"{self.origin}: {error}") from error
+        check_source(source, self.origin, training=trained is None)
         if self.transform is not None:
             _require_whole_images(source.schema, "transform")
             source = matched(source, trained, self.notes)

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from qnbmf.datamodules.arrays import source_of
+from qnbmf.datamodules.array_source import source_of
 from qnbmf.datamodules.generated import GeneratedDataModule
 from qnbmf.datamodules.samples import Source
 from qnbmf.errors import check_at_least

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from qnbmf.datamodules.pixels import SUFFIXES
+from qnbmf.datamodules.image_formats import SUFFIXES
 from qnbmf.datamodules.wording import counted, listed, natural
 from qnbmf.errors import InputError
 from qnbmf.progress import activity

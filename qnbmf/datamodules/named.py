@@ -5,10 +5,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from qnbmf.datamodules.arrays import source_of, with_schema
+from qnbmf.datamodules.array_source import source_of
 from qnbmf.datamodules.base import DataModule
-from qnbmf.datamodules.files import data_folder
 from qnbmf.datamodules.matching import matched
+from qnbmf.datamodules.numpy_files import data_folder
 from qnbmf.datamodules.samples import Source
 from qnbmf.errors import InputError
 from qnbmf.progress import activity
@@ -95,7 +95,7 @@ class IrisDataModule(DataModule):
 
         iris = load_iris()
         source = _named({"samples": (iris.data, iris.target)}, iris.target_names, trained)
-        source = with_schema(source, feature_names=tuple(iris.feature_names))
+        source = source.with_schema(feature_names=tuple(iris.feature_names))
         reordered = trained and set(trained.feature_names) == set(iris.feature_names)
         return matched(source, trained, self.notes) if reordered else source
 

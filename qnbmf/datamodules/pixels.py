@@ -16,16 +16,11 @@ from PIL import ExifTags, Image, ImageMode
 from tifffile import EXTRASAMPLE, PHOTOMETRIC, TiffFile
 
 from qnbmf.datamodules import limits
+from qnbmf.datamodules.image_formats import WHITE
 from qnbmf.datamodules.resizing import Planes, Resize, Size, padded, resized
 from qnbmf.errors import InputError
 
 _FORMATS = ("PNG", "JPEG", "TIFF", "BMP", "GIF", "WEBP", "PPM", "AVIF")  # Not EPS, which Pillow runs as a program.
-SUFFIXES = frozenset(
-    f".{name}"
-    for name in ["png", "jpg", "jpeg", "jfif", "tif", "tiff", "bmp", "gif", "webp", "pbm", "pgm", "ppm", "avif"]
-)
-# By `dtype.type`, which is the same in either byte order. No value means white in floats and other integers.
-WHITE: dict[type, int] = {np.bool_: 1, np.uint8: 255, np.uint16: 65535}
 _TIFF_COLOURS = {PHOTOMETRIC.MINISWHITE: 1, PHOTOMETRIC.MINISBLACK: 1, PHOTOMETRIC.RGB: 3}
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 _DRAFT_SIDE = 256  # A large JPEG decodes at a fraction of its size, but no smaller than this.

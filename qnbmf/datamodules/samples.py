@@ -13,6 +13,7 @@ from scipy import sparse
 from torch import Tensor
 from torch.utils.data import Dataset
 
+from qnbmf.datamodules.wording import counted, listed, quoted
 from qnbmf.schema import Schema, large_batch
 
 _DENSE_CELLS = 2**24  # A table of up to this many cells is fast enough in dense batches.
@@ -117,6 +118,30 @@ class Samples(Dataset[tuple[Tensor, ...]]):
         return self if len(indices) == len(self) else dataclasses.replace(self, chosen=self.indices[np.sort(indices)])
 
 
+@dataclass(frozen=True, eq=False)
+class NewCategories:
+    """Values of one category column that a trained model never saw.
+
+    Attributes:
+        column: The column's name.
+        values: The new values, the commonest first.
+        rows: The indices of the samples that have one of them.
+    """
+
+    column: str
+    values: tuple[str, ...]
+    rows: NDArray[np.int64]
+
+    @property
+    def sentence(self) -> str:
+        """What to tell the user."""
+        return (
+            f"In {counted(len(self.rows), 'row')}, {quoted(self.column)} has a value that the model never saw: "
+            f"{listed(self.values)}. Such a row counts as having none of the column's known values, so its result may "
+            "be wrong. If a value was renamed, give it its old name."
+        )
+
+
 @dataclass(frozen=True)
 class Source:
     """A data set as it was read.
@@ -126,12 +151,14 @@ class Source:
         samples: All samples, or the training split if the data set has splits of its own.
         val: Its own validation split, if it has one.
         test: Its own test split, if it has one.
+        new_categories: For a table that was read for a trained model, an entry for each column with new values.
     """
 
     schema: Schema
     samples: Samples
     val: Samples | None = None
     test: Samples | None = None
+    new_categories: tuple[NewCategories, ...] = ()
 
     @property
     def sets(self) -> dict[str, Samples]:
@@ -141,8 +168,12 @@ class Source:
 
     def changed(self, change: Callable[[Samples], Samples], **schema: Any) -> "Source":
         """Return this source with `change` applied to each set, and with new values in its `schema`."""
-        sets = {name: change(samples) for name, samples in self.sets.items()}
-        return Source(dataclasses.replace(self.schema, **schema), **sets)
+        sets: dict[str, Any] = {name: change(samples) for name, samples in self.sets.items()}
+        return dataclasses.replace(self.with_schema(**schema), **sets)
+
+    def with_schema(self, **changes: Any) -> "Source":
+        """Return this source with `changes` to its schema."""
+        return dataclasses.replace(self, schema=dataclasses.replace(self.schema, **changes))
 
 
 def dense(values: Any) -> NDArray[Any]:

@@ -5,17 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, get_args
 
-import numpy as np
-from scipy import sparse
-
-from qnbmf.datamodules.arrays import source_of, with_schema
-from qnbmf.datamodules.bad_cells import check_cells
-from qnbmf.datamodules.base import Source
 from qnbmf.datamodules.files import FileDataModule
-from qnbmf.datamodules.table.reading import MAX_WORDS, WORD_PATTERN, Form, Request, Table
-from qnbmf.datamodules.wording import listed, missing_note, natural
+from qnbmf.datamodules.samples import Source
+from qnbmf.datamodules.table.reading import MAX_WORDS, WORD_PATTERN, Form, Request
 from qnbmf.errors import InputError, check_at_least
-from qnbmf.progress import activity
 from qnbmf.schema import Schema
 
 if TYPE_CHECKING:
@@ -138,41 +131,13 @@ class TableDataModule(FileDataModule):
         return datamodule
 
     def read(self, trained: Schema | None) -> Source:
-        with activity(f"Reading {self.path}"):
-            table = self._read_table(trained)
-        self.notes, self.annotations = table.notes, table.annotations
-        self.form, self.category_features = table.form, table.category_features
-        classes = () if table.labels is None else tuple(sorted(map(str, np.unique(table.labels)), key=natural))
-        try:
-            source = source_of({"samples": (table.data, table.labels)}, trained, table.observed, classes)
-            samples = dataclasses.replace(source.samples, ids=table.ids, groups=table.groups)
-            source = with_schema(dataclasses.replace(source, samples=samples), feature_names=tuple(table.features))
-            if table.form == "matrix":  # The cells of the others are checked where their rows are known.
-                check_cells(source, self.allows_negative(self.allow_negative), allow_nan=True)
-        except InputError as error:
-            raise InputError(f"{self.path}: {error}") from error
-        missing = _count_missing(table)
-        if missing.any():
-            columns = listed([table.features[column] for column in np.flatnonzero(missing).tolist()])
-            self.notes.append(f"{missing_note(int(missing.sum()))} They are in {columns}.")
-        stated = {"encoding": self.encoding, "sheet": self.sheet, "layer": self.layer}
-        self.reading = table.reading | {name: value for name, value in stated.items() if value is not None}
-        return with_schema(source, has_missing=bool(missing.any()))
-
-    def _read_table(self, trained: Schema | None) -> Table:
-        from qnbmf.datamodules.table import formats  # pandas and pyarrow are slow to import.
+        from qnbmf.datamodules.table.source import read_source  # pandas and pyarrow are slow to import.
 
         given: dict[str, Any] = vars(self) | {"trained": trained}
         given["allow_negative"] = self.allows_negative(self.allow_negative)
         given["labelled"] = self.labelled and (trained is None or trained.classes > 0)
         request = Request(**{field.name: given[field.name] for field in dataclasses.fields(Request)})
-        return formats.read_table(self.path, request, self._frame)
-
-
-def _count_missing(table: Table) -> np.ndarray:
-    """Return the number of missing cells of each feature."""
-    data = table.data
-    if not sparse.issparse(data):
-        return np.isnan(data).sum(axis=0) if np.isnan(data.min(initial=0)) else np.zeros(data.shape[1], int)
-    counts = np.bincount(data.indices[np.isnan(data.data)], minlength=data.shape[1])
-    return counts if table.observed is None else counts + data.shape[0] - table.observed.sum(axis=0)
+        source, table = read_source(self.path, request, self._frame)
+        self.notes, self.annotations, self.reading = table.notes, table.annotations, table.reading
+        self.form, self.category_features = table.form, table.category_features
+        return source

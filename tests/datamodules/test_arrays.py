@@ -15,7 +15,7 @@ from qnbmf.datamodules import (
     PlantedDataModule,
     SourceDataModule,
 )
-from qnbmf.datamodules.files import data_folder
+from qnbmf.datamodules.numpy_files import data_folder
 from qnbmf.errors import InputError
 from qnbmf.training import silent_trainer
 

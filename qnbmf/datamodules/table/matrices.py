@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import io, sparse
+from scipy import sparse
 
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.table.columns import Frame
@@ -84,6 +84,8 @@ def _open_h5ad(path: Path, name: str, layer: str | None) -> Matrix:
 
 
 def _open_market(name: str) -> Matrix:
+    from scipy import io  # It is slow to import.
+
     # Files that call their values integers may hold 2.5 or 1e+05, which scipy would cut short.
     content = re.sub(rb"(?i)\A(.*) integer ", rb"\1 real ", read_bytes(name, 20 * limits.CELLS), count=1)
     if content.find(b",", content.find(b"\n", content.rfind(b"%"))) > 0:

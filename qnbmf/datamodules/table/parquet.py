@@ -6,7 +6,6 @@ from urllib.parse import unquote
 
 import pandas as pd
 import pyarrow as pa
-from pyarrow import parquet
 
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.wording import natural
@@ -30,6 +29,8 @@ def part_files(folder: Path) -> list[Path]:
 
 def read_parquet(path: Path, name: str) -> pd.DataFrame:
     """Return the rows of all parts, with the columns of any, and a category for each key of folders like year=2024."""
+    from pyarrow import parquet  # It is slow to import.
+
     for log, system in _LOGS.items():
         if any(path.glob(log)):
             raise InputError(f"{name} is a {system} table, whose files also hold deleted rows. Export it to Parquet.")

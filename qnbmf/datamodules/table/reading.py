@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
 from numpy.typing import NDArray
 
+from qnbmf.datamodules.samples import NewCategories
 from qnbmf.schema import Schema
 
 if TYPE_CHECKING:
@@ -64,6 +65,7 @@ class Table:
         observed: Where the entries that a sparse matrix lacks are missing: those that it has.
         annotations: The columns that are no features, with a row for each sample.
         notes: What was guessed, merged or dropped, and why.
+        new_categories: As in `Source`.
         form, category_features: As in `TableDataModule`.
     """
 
@@ -78,3 +80,4 @@ class Table:
     notes: list[str] = field(default_factory=list)
     form: Form = "wide"
     category_features: dict[str, list[int]] = field(default_factory=dict)
+    new_categories: list[NewCategories] = field(default_factory=list)

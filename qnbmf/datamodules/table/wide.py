@@ -1,12 +1,14 @@
 """A table with a row for each sample and a column for each feature."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
 from qnbmf.datamodules import limits
+from qnbmf.datamodules.samples import NewCategories
 from qnbmf.datamodules.table.columns import Frame
 from qnbmf.datamodules.table.grid import indices_among
 from qnbmf.datamodules.table.numbers import MISSING_WORDS
@@ -26,12 +28,15 @@ def read_wide(frame: Frame, request: Request) -> Table:
     features = [] if request.text_column else _match(frame, request.known_features)
     roles = assign_roles(frame, request, {column: level is not None for column, level in features} or None)
     reading = {"layout": "transposed" if request.layout == "transposed" else "wide"}
+    new: list[NewCategories] = []
     if roles.text is None:
-        data, names = _read_features(frame, roles, features, request)
+        data, names = _read_features(frame, roles, features, request, new)
     else:
         data, names = count_words(frame, roles.text, request)
         reading |= {"text_column": frame.names[roles.text], "word_pattern": request.word_pattern}
     table = Table(data, request.known_features or names, reading | frame.reading, notes=frame.file.notes)
+    table.new_categories = new
+    table.notes += [own.sentence for own in new]
     table.form = "wide" if roles.text is None else "words"
     for position, (column, level) in enumerate(features):
         if level is not None:
@@ -59,8 +64,13 @@ def describe_samples(table: Table, frame: Frame, roles: Roles, columns: Iterable
     table.annotations = frame.annotations(sorted(set(columns) - {roles.id, roles.text, *roles.features}))
 
 
-def _read_features(frame: Frame, roles: Roles, features: list[Feature], request: Request) -> tuple[Any, list[str]]:
-    """Return the values and names of a trained model's `features`, or else of those that `roles` give."""
+def _read_features(
+    frame: Frame, roles: Roles, features: list[Feature], request: Request, new: list[NewCategories]
+) -> tuple[Any, list[str]]:
+    """Return the values and names of a trained model's `features`, or else of those that `roles` give.
+
+    Categories that the model never saw are added to `new`.
+    """
     file = frame.file
     spread = {column: frame.levels(column, noted=True) for column, is_category in roles.features.items() if is_category}
     for column in () if features else roles.features:
@@ -81,8 +91,9 @@ def _read_features(frame: Frame, roles: Roles, features: list[Feature], request:
         own = np.array([position for position, feature in enumerate(features) if feature[0] == column], int)
         indices = indices_among(levels, [features[position][1] or "" for position in own])
         missing = (indices < 0) & np.isin([level.lower() for level in levels], [*MISSING_WORDS])
-        if new := [levels[index] for index in np.flatnonzero((indices < 0) & ~missing)]:
-            file.notes.append(f"{quoted(frame.names[column])} has values that the model never saw: {listed(new)}.")
+        if len(strange := np.flatnonzero(np.append((indices < 0) & ~missing, False)[codes])):
+            names = tuple(levels[code] for code, _ in Counter(codes[strange].tolist()).most_common())
+            new.append(NewCategories(frame.names[column], names, strange))
         rows = np.flatnonzero(np.append(indices, -1)[codes] >= 0)
         data[rows, own[indices[codes[rows]]]] = 1
         data[np.ix_(np.append(missing, True)[codes], own)] = np.nan
