@@ -78,6 +78,21 @@ class Chain(nn.Module):
             return None
         return self.features.inverse(self._without_labels(self.coder.decode(codes)))
 
+    def fitted_rows(self, samples: Tensor) -> tuple[Tensor, Tensor, Tensor | None]:
+        """Return what the codes of flat, scaled `samples` add up to, with the parts and any offset that they add."""
+        if factors := self.head.factors():
+            return samples, *factors
+        offset = None if self.coder.offset is None else self._without_labels(self.coder.offset)[0]
+        rows = self.features.last(self.features.before_last(samples))
+        return rows, self._without_labels(self.coder.basis), offset
+
+    def errors(self, samples: Tensor, outputs: Outputs) -> Tensor:
+        """Return the squared error that the parts leave of flat, scaled `samples`, given their `outputs`."""
+        if self.features.last.is_local:
+            return outputs["errors"][:, 0]
+        rows, parts, offset = self.fitted_rows(samples)
+        return _squared_errors(rows, outputs["codes"], parts, offset, self.coder.blocks)
+
     def linear_factors(self) -> tuple[Tensor, Tensor | None] | None:
         """Return the parts and any offset, if the samples are their plain sum."""
         if self.features.change_nothing and not self.head.columns:
@@ -113,15 +128,16 @@ class Chain(nn.Module):
     def answer(self, encoded: Encoded, explained: bool = False, rivals: Tensor | None = None) -> Outputs:
         """Return the outputs for `encoded` samples. If `explained`, add the reasons against any `rivals`."""
         self._check_head()
+        errors = {"errors": encoded.errors, "error_maps": encoded.error_maps}
+        keeps_errors = self.coder.blocks > 1 or self.features.last.is_local
+        outputs = {name: values for name, values in errors.items() if keeps_errors and values is not None}
         if self.calibration is None:
-            return {"codes": encoded.codes}
+            return {"codes": encoded.codes} | outputs
         logits = self.calibration.logits(self.head(encoded, self.coder))
         outputs = {
             "codes": self.head.chosen(encoded.codes, logits.argmax(dim=1)),
             "probabilities": logits.softmax(dim=1).to(self.coder.basis.dtype),
-        }
-        if self.coder.blocks > 1 and encoded.errors is not None:
-            outputs["errors"] = encoded.errors
+        } | outputs
         if not explained or self.head.decisions is None:
             return outputs
         contest = _contest(logits, rivals, self.calibration)
@@ -139,6 +155,17 @@ class Chain(nn.Module):
                 "This model was saved before its last epoch, and its head is not fitted yet. Let it finish: qnbmf fit "
                 "--config CONFIG --ckpt_path CHECKPOINT, with max_epochs above the epochs that it has had."
             )
+
+
+def _squared_errors(rows: Tensor, codes: Tensor, parts: Tensor, offset: Tensor | None, blocks: int) -> Tensor:
+    if not rows.is_sparse and blocks == 1:
+        return (rows - coding.decode(codes, parts, offset)).square_().nansum(dim=1)
+    by_block = codes.unflatten(1, (blocks, -1))
+    owners, errors = by_block.sum(dim=2).argmax(dim=1), parts.new_empty(len(codes))
+    for block in owners.unique().tolist():
+        own, theirs = (owners == block).nonzero()[:, 0], parts.unflatten(0, (blocks, -1))[block]
+        errors[own] = coding.squared_errors(cells.selected(rows, own), by_block[own, block], theirs, offset)
+    return errors
 
 
 def _contest(logits: Tensor, rivals: Tensor | None, calibration: Calibration) -> Contest:

@@ -76,7 +76,7 @@ def upgrade_weights(old: dict[str, Tensor], new: Mapping[str, Tensor], arguments
             if name in old and name not in new and place in new:
                 old[place] = old.pop(name)
     for name in new.keys() - old.keys():
-        if name.startswith("calibration."):  # A softmax of the scores had none.
+        if name.startswith(("calibration.", "familiarity.")):  # A softmax had none of one, and no model the other.
             old[name] = new[name]
 
 

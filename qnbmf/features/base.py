@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from qnbmf import cells
 from qnbmf.coder import Coder
-from qnbmf.core import Batch
+from qnbmf.core import Batch, Statistics
 from qnbmf.errors import InputError
 from qnbmf.pieces import Piece
 from qnbmf.qubo import is_recording
@@ -40,9 +40,11 @@ class Encoded:
         codes: Shape (samples, blocks × rank). Where each patch has a code, the fraction of patches that use each part.
         pooled: One vector of numbers for each sample: the codes, or a summary of its patches' codes.
         rows: What was factorized, unless that is patches.
-        errors: The squared error of each of those rows in each block of the basis.
+        errors: The squared error of each of those rows in each block of the basis. Where each patch has a code, the
+            fraction of the image that is unexplained, shape (samples, 1).
         maps: Where each patch has a code, what was pooled: shape (samples, patches, channels). It may be left out.
         emphasis: The logarithm of a weight on each use of a part, summed like `codes`, if some patches matter more.
+        error_maps: Where each patch has a code, the unexplained fraction of each, shape (samples, rows, columns).
     """
 
     samples: Tensor
@@ -52,6 +54,7 @@ class Encoded:
     errors: Tensor | None = None
     maps: Tensor | None = None
     emphasis: Tensor | None = None
+    error_maps: Tensor | None = None
 
 
 class Features(Piece, ABC):
@@ -151,6 +154,14 @@ class LocalFeatures(Features):
     def shown(self, basis: Tensor) -> Tensor:
         """Return the parts of `basis` in the form of `part_schema`."""
         return basis
+
+    def held_out_errors(self, data: TrainingSet, coder: Coder, statistics: Statistics | None) -> Tensor | None:
+        """Return the `Encoded.errors` that images of `data` would have if `coder`'s basis had been fitted without them.
+
+        `statistics` are those of the last epoch. Every process returns the errors of all. With None, the model cannot
+        tell which images are unusual.
+        """
+        return None
 
     def drawn_before(self, index: int, data: TrainingSet) -> int:
         """Return the number of patches that an epoch draws from the images before `index`. All give about as many."""

@@ -18,11 +18,13 @@ from torch.optim import Optimizer
 from qnbmf import cells, checkpoints, distributed, migrations
 from qnbmf.chain import Outputs as Outputs
 from qnbmf.errors import InputError, check_at_least
+from qnbmf.familiarity import NO_REFERENCE, Assessment, Draw, Familiarity
 from qnbmf.integration import logs, paid, resuming, trainer_settings
 from qnbmf.integration.batches import TrainingData, unpack
 from qnbmf.metrics import Metrics
+from qnbmf.predictor import Inlet
 from qnbmf.preprocessing import outliers
-from qnbmf.preprocessing.checking import check_labels, check_rows
+from qnbmf.preprocessing.checking import check_labels
 from qnbmf.preprocessing.scaling import Scaler, Scaling, check_sign
 from qnbmf.qubo import derive_seed
 from qnbmf.schema import Schema, resolve_seed
@@ -58,6 +60,7 @@ class Model(LightningModule, ABC):
 
     schema: Schema
     scaler: Scaler
+    familiarity: Familiarity
     make_optimizer: OptimizerCallable
 
     def __init__(self, scaling: Scaling = "max", seed: int | None = None) -> None:
@@ -142,6 +145,37 @@ class Model(LightningModule, ABC):
             raise InputError(f"{type(self).__name__} does not reconstruct samples.")
         return self.scaler.inverse(decoded, self.unscaled_rows(samples)).reshape(samples.shape)
 
+    @torch.no_grad()
+    def assess(self, samples: Tensor, outputs: Outputs | None = None) -> Assessment:
+        """Return how familiar `samples` are: what the model leaves unexplained, and which are unusual.
+
+        `outputs` are the model's for these samples, if they are at hand. That spares the H step.
+        """
+        with inference(self):
+            if not self.familiarity.is_fitted:
+                raise InputError(NO_REFERENCE)
+            values = self.unscaled_rows(samples)
+            return self.familiarity(values, self.unexplained_errors(self.scaler(values), outputs))
+
+    def unexplained_errors(self, rows: Tensor, outputs: Outputs | None) -> Tensor:
+        """Return the squared error that `assess` goes by, for `rows` with any `outputs`. Here, that of the mean row."""
+        return self.familiarity.distances(rows)
+
+    def fit_familiarity(self) -> None:
+        """Before the first epoch, measure what `assess` compares new samples with."""
+        draw, first = Draw(self.schema.features, self.seed), self.training_data.first
+        for samples, _ in self.training_data:
+            draw.add(first + draw.seen, samples)
+        if drawn := draw.all_gather():
+            self.familiarity.fit_centre(self.fit_ranges(drawn[0]))
+
+    def fit_ranges(self, samples: Tensor) -> Tensor:
+        """Take the usual range of each of a table's columns from some training `samples`, and return their rows."""
+        values = self.unscaled_rows(samples)
+        if not self.schema.is_image:
+            self.familiarity.fit_ranges(outliers.clamped(values, self.scaler.limits))
+        return self.scaler(values)
+
     def adopt(self, schema: Schema) -> None:
         """Size the model for data of `schema`."""
         if self.needs_labels and schema.classes < 2:
@@ -149,23 +183,24 @@ class Model(LightningModule, ABC):
         check_sign(self.scaling, self.needs_nonnegative)
         self.schema = schema
         self.missing_allowed |= schema.has_missing
-        self.scaler = Scaler(self.scaling, schema)
+        self.scaler, self.familiarity = Scaler(self.scaling, schema), Familiarity()
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(derive_seed(self.seed))
             self.build()
         self.to(self.device, torch.float64 if self.takes_float64 else None)
 
-    def unscaled_rows(self, samples: Tensor) -> Tensor:
-        """Check and flatten `samples`, and make them floats."""
+    @property
+    def inlet(self) -> Inlet:
+        """The samples that the model takes."""
         if not hasattr(self, "schema"):
             raise _not_trained(self)
-        rows = cells.as_floats(torch.as_tensor(samples).to(self.device), self.centres_samples or self.takes_float64)
-        if rows.is_sparse:
-            rows = rows.coalesce() if self.takes_sparse else rows.to_dense()
-        rows = rows.flatten(1) if rows.ndim > 1 else rows[None]
         nonnegative = self.needs_nonnegative and not self.scaler.shifts
-        check_rows(rows, self.schema, nonnegative=nonnegative, missing=self.missing_allowed and self.takes_missing)
-        return rows
+        missing = self.missing_allowed and self.takes_missing
+        return Inlet(self.schema, nonnegative, missing, self.takes_sparse, self.takes_float64, self.centres_samples)
+
+    def unscaled_rows(self, samples: Tensor) -> Tensor:
+        """Check and flatten `samples`, and make them floats."""
+        return self.inlet(samples, self.device)
 
     def rows(self, samples: Tensor) -> Tensor:
         """Check, flatten and scale `samples`."""
@@ -227,6 +262,7 @@ class Model(LightningModule, ABC):
         notes = outliers.describe(unscaled(), self.scaler.limits, self.schema, self.training_data.ids)
         self.notes = [note for theirs in distributed.all_gather(notes) for note in theirs]
         self.initialize()
+        self.fit_familiarity()
         self.is_initialized = True
 
     def on_train_epoch_start(self) -> None:

@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 from qnbmf import checkpoints
 from qnbmf.errors import InputError
 from qnbmf.integration import resuming, trainer_settings
-from qnbmf.integration.batches import ends_epoch
+from qnbmf.integration.batches import ends_epoch, unpack
 from qnbmf.models.base import Model, Outputs
 
 
@@ -39,6 +39,9 @@ class EpochModel(Model):
     def update(self) -> None:
         """Change the weights, from what `learn` has gathered in this epoch."""
 
+    def observe(self, samples: Tensor, first: int, outputs: Outputs) -> None:
+        """See the `samples` from the index `first` on as the loader gave them, with the `outputs` of `learn`."""
+
     def indexed_batches(self) -> Iterator[tuple[Tensor, Tensor | None, int]]:
         """Make an extra pass over this process's training data, as the arguments of `learn`."""
         first = self.training_data.first
@@ -63,6 +66,7 @@ class EpochModel(Model):
             if labels is None and self.needs_labels:
                 raise InputError(f"{type(self).__name__} needs labels to train.")
             outputs = self.learn(rows, labels, self._next_index)
+            self.observe(unpack(batch)[0], self._next_index, outputs)
             self._next_index += len(rows)
             if ends_epoch(self.trainer, batch_idx):
                 self.update()

@@ -7,13 +7,16 @@ from typing import Any, ClassVar
 import torch
 from lightning.pytorch.utilities.model_helpers import is_overridden
 from torch import Tensor
+from torch.nn import functional
 
-from qnbmf import checkpoints, distributed
+from qnbmf import cells, checkpoints, distributed
 from qnbmf.chain import Chain, Explains, Outputs
 from qnbmf.coder import Coder
 from qnbmf.core import Batch, Statistics, coding
 from qnbmf.core.state import check_rank
+from qnbmf.familiarity import Draw, held_out_errors
 from qnbmf.features import Features, Steps
+from qnbmf.features.base import LocalFeatures
 from qnbmf.heads import Encoder, Head, NoHead, Sizes
 from qnbmf.heads.calibration import Calibration
 from qnbmf.integration.batches import ends_epoch, is_last_epoch
@@ -43,6 +46,10 @@ class Factorization(EpochModel):
     basis: Tensor
     code_bytes: int  # What is stored for each training sample.
     offset: Tensor | None  # Shape (1, width), if there is one.
+
+    # Some training samples with their codes: in the epoch under way, and in the last whole one.
+    _draw: Draw | None = None
+    _drawn: Draw | None = None
 
     def __init__(self, rank: int = 40, **settings: Any) -> None:
         super().__init__(**settings)
@@ -141,6 +148,35 @@ class Factorization(EpochModel):
         factors = self.chain().linear_factors()
         return None if factors is None else coding.squared_errors(rows, outputs["codes"], *factors)
 
+    @property
+    def is_its_chain(self) -> bool:
+        """Whether the `chain` gives the model's answers, which it does not if a subclass factorizes in its own way."""
+        return not any(is_overridden(name, self, Factorization) for name in ("infer", "training_batch"))
+
+    def unexplained_errors(self, rows: Tensor, outputs: Outputs | None) -> Tensor:
+        if not self.is_its_chain:
+            return super().unexplained_errors(rows, outputs)
+        return self.chain().errors(rows, self.infer(rows) if outputs is None else outputs)
+
+    def fit_familiarity(self) -> None:
+        if not self.is_its_chain:  # Otherwise it goes by the parts, and is fitted with the head.
+            super().fit_familiarity()
+
+    def _fit_held_out_errors(self) -> None:
+        last, chain = self.features.last, self.chain()
+        if isinstance(last, LocalFeatures):
+            data = self.training_set().through(self.features.before_last)
+            if (errors := last.held_out_errors(data, chain.coder, chain.encode.statistics)) is not None:
+                self.familiarity.fit_errors(errors)
+        elif self._drawn is not None and (drawn := self._drawn.all_gather()):
+            samples, codes = self.fit_ranges(drawn[0]), drawn[1].to(self.device)
+            errors, (rows, _, offset) = chain.errors(samples, {"codes": codes}), chain.fitted_rows(samples)
+            distances = (rows - cells.means(rows).to(rows)).square_().nansum(dim=1)
+            codes = functional.pad(codes, (0, int(offset is not None)), value=1).unflatten(1, (self.head.blocks, -1))
+            fraction = len(rows) / sum(distributed.all_gather(self._drawn.seen))
+            held_out = held_out_errors(errors, codes, chain.coder.objective.alpha, fraction, distances)
+            self.familiarity.fit_errors(held_out, distances.mean())
+
     def build(self) -> None:
         self._row_width = self.features.build(self.schema, self.rank).features
         windows, length = self.features.last.pooled_shape(self.rank)
@@ -175,7 +211,7 @@ class Factorization(EpochModel):
     def end_epoch(self) -> None:
         """Tell the head that the basis has changed."""
         self.head.end_epoch()
-        self._head_is_stale = True
+        self._head_is_stale, self._drawn = True, self._draw
 
     @torch.no_grad()
     def fit_head(self) -> None:
@@ -184,6 +220,8 @@ class Factorization(EpochModel):
             return
         with activity("Fitting the head"), torch.autocast(self.device.type, enabled=False):
             held_out = self.head.fit(self.training_set(), self.encoder())
+            if self.is_its_chain:
+                self._fit_held_out_errors()
         self._head_is_stale = False
         if held_out is not None and self.calibration is not None:
             scores, labels = held_out
@@ -208,6 +246,11 @@ class Factorization(EpochModel):
     def on_train_epoch_start(self) -> None:
         super().on_train_epoch_start()
         self.head.begin_epoch(self.training_set())
+        self._draw = Draw(self.schema.features, self.seed)
+
+    def observe(self, samples: Tensor, first: int, outputs: Outputs) -> None:
+        if self._draw is not None and "codes" in outputs:
+            self._draw.add(first, samples, outputs["codes"])
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if ends_epoch(self.trainer, batch_idx) and (self.trainer.should_stop or is_last_epoch(self.trainer)):
@@ -220,6 +263,7 @@ class Factorization(EpochModel):
     def on_train_end(self) -> None:
         self.fit_head()
         self.head.end_fit()
+        self._draw = self._drawn = None
         self._fit.close()
         super().on_train_end()
 
