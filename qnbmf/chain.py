@@ -1,5 +1,6 @@
 """A trained model as one plain torch module: features, the factorization and a head."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -9,14 +10,18 @@ from torch import Tensor, nn
 from qnbmf import cells
 from qnbmf.core import coding
 from qnbmf.errors import InputError
+from qnbmf.features import Steps, Tokens
 from qnbmf.features.base import Encoded, LocalFeatures
-from qnbmf.heads import Encoder, Head
+from qnbmf.heads import Encoder, Head, Sizes
 from qnbmf.heads.base import Contest
 from qnbmf.heads.calibration import Calibration
 from qnbmf.schema import Schema
 
 # One row for each sample, under "codes", "probabilities" or "clusters", as each applies.
 Outputs: TypeAlias = dict[str, Tensor]
+
+_REASONS = 5
+_EXPLAINED_CELLS = 2**20
 
 
 @dataclass(frozen=True)
@@ -62,13 +67,42 @@ class Chain(nn.Module):
 
     def explain(self, samples: Tensor, rivals: Tensor | None = None) -> Outputs:
         """Return the outputs for flat, scaled `samples`, with the reasons for each one's class against its rival."""
+        pieces = [
+            self.answer(encoded, True, None if rivals is None else rivals[span])
+            for span, encoded in self._encoded_runs(samples)
+        ]
+        return _joined(pieces)
+
+    def predict(self, samples: Tensor, reasons: bool = False) -> Outputs:
+        """Return the outputs for flat, scaled `samples` that are worth writing down. For photos they include "masks".
+
+        With `reasons`, a head that explains adds what `explain` does, but of a table's terms only the largest.
+        "reasons" (samples, 5) then holds the index of each one's part or column, and "amounts" what it adds.
+        """
+        if not reasons or self.head.decisions is None:
+            encoded, last = self.encode(samples), self.features.last
+            return self.answer(encoded) | ({"masks": last.masks(encoded)} if isinstance(last, Tokens) else {})
+        return _joined([self._largest_reasons(self.answer(own, True)) for _, own in self._encoded_runs(samples)])
+
+    def _encoded_runs(self, samples: Tensor) -> Iterator[tuple[slice, Encoded]]:
+        """Yield a few samples at a time, with all that explains them. That is dense, and takes much memory."""
         last = self.features.last
-        size, pieces = last.at_once if isinstance(last, LocalFeatures) else max(1, len(samples)), []
+        size = last.at_once if isinstance(last, LocalFeatures) else max(1, _EXPLAINED_CELLS // samples.shape[1])
         for first in range(0, max(1, len(samples)), size):
-            span = slice(first, first + size)
-            encoded = self.encode(cells.selected(samples, span), with_maps=True)
-            pieces.append(self.answer(encoded, True, None if rivals is None else rivals[span]))
-        return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+            span, encode = slice(first, first + size), Encoder(self.features, self.coder.skipping(first))
+            yield span, encode(cells.selected(samples, span), with_maps=True)
+
+    def _largest_reasons(self, outputs: Outputs) -> Outputs:
+        terms = outputs.get("contributions")
+        if terms is None:
+            terms, columns = outputs.pop("by_value") + outputs.pop("by_parts"), self.schema.column_features
+            if len(columns) < terms.shape[1]:  # The values of one category are one reason.
+                owners = torch.empty(terms.shape[1], dtype=torch.int64, device=terms.device)
+                for column, features in enumerate(columns.values()):
+                    owners[features] = column
+                terms = terms.new_zeros(len(terms), len(columns)).index_add_(1, owners, terms)
+        largest = terms.abs().topk(min(_REASONS, terms.shape[1]), dim=1).indices
+        return outputs | {"reasons": largest, "amounts": terms.gather(1, largest)}
 
     def decode(self, codes: Tensor) -> Tensor | None:
         """Return the scaled samples that `codes` stand for, if there is a way back to them."""
@@ -157,9 +191,21 @@ class Chain(nn.Module):
             )
 
 
+def build_pieces(features: Steps, head: Head, schema: Schema, rank: int) -> tuple[int, Calibration | None]:
+    """Size `features` and a `head` for samples of `schema` and `rank` parts. Return a row width and a calibration."""
+    width = features.build(schema, rank).features
+    windows, length = features.last.pooled_shape(rank)
+    head.build(Sizes(schema.classes, schema.features, width, rank, windows * length, windows))
+    return width, Calibration(schema.classes) if head.classifies else None
+
+
+def _joined(pieces: list[Outputs]) -> Outputs:
+    return {name: torch.cat([piece[name] for piece in pieces]) for name in pieces[0]}
+
+
 def _squared_errors(rows: Tensor, codes: Tensor, parts: Tensor, offset: Tensor | None, blocks: int) -> Tensor:
-    if not rows.is_sparse and blocks == 1:
-        return (rows - coding.decode(codes, parts, offset)).square_().nansum(dim=1)
+    if blocks == 1:
+        return coding.squared_errors(rows, codes, parts, offset)
     by_block = codes.unflatten(1, (blocks, -1))
     owners, errors = by_block.sum(dim=2).argmax(dim=1), parts.new_empty(len(codes))
     for block in owners.unique().tolist():

@@ -7,7 +7,7 @@ import json
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ from qnbmf.errors import InputError
 from qnbmf.pieces import Piece
 
 M = TypeVar("M", bound=torch.nn.Module)
+_Maker: TypeAlias = Callable[[type[Piece], dict[str, Any]], Any]
 
 FORMAT_VERSION = 3
 
@@ -73,22 +74,31 @@ def _subclass(base: type[M], name: str) -> type[M]:
     raise InputError(f"The checkpoint holds a {name}, and no {base.__name__} of that name has been imported.")
 
 
-def saved_arguments(
-    checkpoint: dict[str, Any], kind: Any, make: Callable[[type[Piece], dict[str, Any]], Any] | None = None
-) -> dict[str, Any]:
+def saved_arguments(checkpoint: dict[str, Any], kind: Any, make: _Maker | None = None) -> dict[str, Any]:
     """Return the arguments of a model's class that `checkpoint` may set: plain data, and nothing to import.
 
     Features and a head are described as in a config, unless `make` makes them from their class and their arguments.
     """
-
-    def piece(described: Any) -> Any:
-        if isinstance(described, list):
-            return list(map(piece, described))
-        return (make or config_entry)(_subclass(Piece, described["name"]), described["arguments"])
-
-    saved = checkpoint.get("hyper_parameters", {})
+    saved, pieces = checkpoint.get("hyper_parameters", {}), record(checkpoint).get("pieces", {})
     arguments = {name: value for name, value in saved.items() if name not in kind.unsaved and not name.startswith("_")}
-    return arguments | {name: piece(own) for name, own in record(checkpoint).get("pieces", {}).items()}
+    return arguments | {name: make_pieces(own, make or config_entry) for name, own in pieces.items()}
+
+
+def _instance(kind: type[Piece], arguments: dict[str, Any]) -> Piece:
+    return kind(**arguments)
+
+
+def make_pieces(described: Any, make: _Maker = _instance) -> Any:
+    """Undo `describe_pieces`. `make` is given the class and the arguments of each piece that is `described`."""
+    if isinstance(described, list):
+        return [make_pieces(own, make) for own in described]
+    return make(_subclass(Piece, described["name"]), described["arguments"])
+
+
+def are_numbers(model: torch.nn.Module) -> bool:
+    """Whether the parameters of `model` are finite, and its buffers hold no NaN."""
+    has_nan = any(values.isnan().any() for values in model.buffers())
+    return not has_nan and all(values.isfinite().all() for values in model.parameters())
 
 
 def restore(checkpoint: dict[str, Any], base: type[M], **overrides: Any) -> M:
@@ -96,7 +106,7 @@ def restore(checkpoint: dict[str, Any], base: type[M], **overrides: Any) -> M:
     kind = model_class(checkpoint, base)
     for name in overrides:
         record(checkpoint).get("pieces", {}).pop(name, None)
-    model: Any = kind(**saved_arguments(checkpoint, kind, lambda piece, own: piece(**own)) | overrides)
+    model: Any = kind(**saved_arguments(checkpoint, kind, _instance) | overrides)
     if "optimizer" not in overrides:
         model.make_optimizer = saved_optimizer(checkpoint) or model.make_optimizer
     model.on_load_checkpoint(checkpoint)

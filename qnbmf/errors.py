@@ -16,6 +16,10 @@ class InputError(QnbmfError, ValueError):
     """Data, a file or a setting that cannot be used."""
 
 
+class UnfamiliarDataWarning(UserWarning):
+    """New samples are unlike the training samples, so the model's answers for them may be wrong."""
+
+
 class DryRun(QnbmfError):
     """A dry run has printed its estimate, and sent nothing."""
 

@@ -149,8 +149,8 @@ class Draw:
 def held_out_errors(errors: Tensor, codes: Tensor, ridge: float, fraction: float, distances: Tensor) -> Tensor:
     """Return the squared errors that training rows would have if the parts had been fitted without each in turn.
 
-    With the codes held fixed, that is error/(1 − leverage)², and takes no further fit. The other rows' codes were fitted
-    with each row in view too, so the factor is applied twice.
+    With the codes held fixed, that is error/(1 − leverage)², and takes no further fit. The other rows' codes were
+    fitted with each row in view too, so the factor is applied twice.
 
     Args:
         errors: Those of a random draw of the training rows.

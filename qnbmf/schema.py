@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections import Counter
 from dataclasses import dataclass
 
 CHANNELS = (1, 3, 4)  # Of a grey, an RGB and an RGBA image.
@@ -35,6 +36,17 @@ class Schema:
     def columns(self) -> int:
         """The number of a table's columns. The features of one category, called "column=value", count as one."""
         return len({name.partition("=")[0] for name in self.feature_names}) or self.features
+
+    @property
+    def column_features(self) -> dict[str, list[int]]:
+        """The indices of each column's features, by its name. A category has a feature for each of its values."""
+        names = self.feature_names or [f"feature_{feature}" for feature in range(self.features)]
+        sizes = Counter(name.partition("=")[0] for name in names if "=" in name)
+        columns: dict[str, list[int]] = {}
+        for feature, name in enumerate(names):
+            column, is_category, _ = name.partition("=")
+            columns.setdefault(column if is_category and sizes[column] > 1 else name, []).append(feature)
+        return columns
 
     @property
     def classes(self) -> int:

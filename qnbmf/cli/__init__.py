@@ -24,7 +24,7 @@ _COMMANDS = {
     "fit": ("stages", "train the model of a config"),
     "validate": ("stages", "score a checkpoint on the validation set"),
     "test": ("stages", "score a checkpoint on the test set"),
-    "predict": ("stages", "write a checkpoint's codes and predictions for new data"),
+    "predict": ("predict", "write a checkpoint's codes and predictions for new data"),
     "export": ("export", "write a trained model as one ONNX file, which needs neither torch nor qnbmf"),
     "compare": ("compare", "run several models, settings and seeds on the same splits"),
     "benchmark": ("benchmark", "give the same QUBOs to several annealers, and compare their time to solution"),

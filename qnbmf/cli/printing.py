@@ -10,3 +10,9 @@ def print_table(rows: list[list[str]]) -> None:
         print(
             "  ".join(cell + " " * (width - disp_len(cell)) for cell, width in zip(row, widths, strict=True)).rstrip()
         )
+
+
+def print_results(results: dict[str, str]) -> None:
+    """Print each of a stage's `results` after its name."""
+    for name, value in results.items():
+        print(f"{name:<34} {value}")

@@ -18,8 +18,9 @@ from qnbmf.annealers import describe
 from qnbmf.callbacks import LastCheckpoint, PredictionWriter
 from qnbmf.callbacks.signals import honouring_signals
 from qnbmf.cli.configs import find_config
-from qnbmf.cli.sources import data_arguments
+from qnbmf.cli.printing import print_results
 from qnbmf.datamodules import DataModule
+from qnbmf.datamodules.new_samples import data_arguments
 from qnbmf.errors import InputError, settings_error
 from qnbmf.integration.logs import full_name
 from qnbmf.integration.records import RecordCalls
@@ -107,17 +108,17 @@ def run(command: str, arguments: list[str]) -> None:
         stage = {"model": cli.model, "datamodule": cli.datamodule, "ckpt_path": path}
         with honouring_signals(trainer), activity(_ACTIVITIES[command]):
             if command == "predict":
-                writer = PredictionWriter(cli.config.out, cli.config.overwrite)
+                writer = PredictionWriter(cli.config.out, cli.config.overwrite, report=True)
                 trainer.callbacks += [writer, RecordCalls(cli.config.out)]
                 trainer.predict(**stage, return_predictions=False, weights_only=True)
-                results = {"wrote": " ".join(map(str, writer.written))}
+                results, findings = {"wrote": " ".join(map(str, writer.written))}, writer.findings
             else:
                 silence = {} if command == "fit" else {"verbose": False}
                 getattr(trainer, command)(**stage, **silence, weights_only=True)
-                results = _results(trainer)
+                results, findings = _results(trainer), []
         if trainer.is_global_zero:
-            sys.stderr.writelines(f"{note}\n" for note in [*cli.datamodule.notes, *cli.model.notes])
-            sys.stdout.writelines(f"{name:<34} {value}\n" for name, value in results.items())
+            sys.stderr.writelines(f"{note}\n" for note in [*cli.datamodule.notes, *cli.model.notes, *findings])
+            print_results(results)
 
 
 def _note_substitutes(model: Any, checkpoint: dict[str, Any]) -> None:
@@ -154,7 +155,7 @@ def _complete(command: str, arguments: list[str]) -> list[str]:
         checkpoint = checkpoints.read(checkpoints.located(known.ckpt_path))
         _import_models(configs, options)
         completed += [f"--ckpt_path={known.ckpt_path}", _model_argument(checkpoint)]
-        completed += data_arguments(Path(data), checkpoint) if data else []
+        completed += [f"--data={json.dumps(data_arguments(Path(data), checkpoint))}"] if data else []
     elif data:
         raise InputError("Name the trained model with --ckpt_path.")
     if command == "predict" and any(option.partition("=")[0] == "--out" for option in options):

@@ -17,7 +17,7 @@ from qnbmf.datamodules.batching import Batches, Loader, OrderedBatches, Passes
 from qnbmf.datamodules.duplicates import with_copies_grouped
 from qnbmf.datamodules.image_files import ImageFiles
 from qnbmf.datamodules.matching import matched
-from qnbmf.datamodules.samples import Samples, Source
+from qnbmf.datamodules.samples import NewCategories, Samples, Source
 from qnbmf.datamodules.splitting import count_of, take, take_fold
 from qnbmf.datamodules.transforms import TrainingImages, as_transform, transformed
 from qnbmf.datamodules.wording import listed
@@ -102,6 +102,11 @@ class DataModule(LightningDataModule):
         """Label i means `class_names[i]`. Empty without labels."""
         self.setup()
         return self.schema.class_names
+
+    @property
+    def new_categories(self) -> tuple[NewCategories, ...]:
+        """Once a table has been read for a trained model, an entry for each column with values that are new to it."""
+        return () if self._source is None else self._source.new_categories
 
     def setup(self, stage: str | None = None) -> None:
         """Read and split the data for any `stage`, unless that is done and its form suits the model being run."""

@@ -2,22 +2,30 @@
 
 import numbers
 import warnings
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils import Tags, check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from qnbmf.chain import Outputs
 from qnbmf.datamodules import SourceDataModule, TableDataModule, limits
-from qnbmf.datamodules.samples import Samples, Source
-from qnbmf.errors import InputError
+from qnbmf.datamodules.samples import NewCategories, Samples, Source
+from qnbmf.errors import InputError, UnfamiliarDataWarning
+from qnbmf.report.unusual import Tally
 from qnbmf.schema import Schema
-from qnbmf.training import has_gpu, named_device
+from qnbmf.training import has_gpu, named_device, quiet
 from qnbmf.workflows.analysis import Result, analyse
+from qnbmf.workflows.fitting import predict
 from qnbmf.workflows.recipes import Request
+
+NewValues: TypeAlias = tuple[NewCategories, ...]
+
+_CHECKED = 1000  # Of the samples in a prediction. They tell well enough how many are unusual.
 
 
 class Estimator(BaseEstimator):
@@ -26,6 +34,7 @@ class Estimator(BaseEstimator):
     _takes_missing: ClassVar[bool] = True
     random_state: Any
     device: Any
+    model_: Any
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -35,8 +44,49 @@ class Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "model_")
 
+    @quiet(compiling=False)
+    def score_samples(self, X: Any) -> NDArray[np.float64]:
+        """Return how familiar each sample of `X` is: higher for one that is more like the training samples.
+
+        It is minus the `unfamiliarity` of `qnbmf predict`, so a sample whose score is below −1 is unusual.
+        """
+        device, (samples, new_categories) = self._predicting_device(X), self._new_samples(X)
+        tally, outputs = Tally(self.model_, new_categories), predict(self.model_, samples, device)
+        return -self._assess(tally, samples, np.arange(len(samples)), outputs)
+
+    def _new_samples(self, X: Any) -> tuple[Samples, NewValues]:
+        """Return `X` in the form that the model takes, and the categories in it that the model never saw."""
+        X, new_categories = self._read(X, reset=False)
+        return Samples(X), new_categories
+
+    def _predicted(self, X: Any, reasons: bool = False) -> tuple[Samples, Outputs]:
+        """Return the samples of `X` and the model's outputs, with any `reasons`. Warn if the samples are unfamiliar."""
+        device, (samples, new_categories) = self._predicting_device(X), self._new_samples(X)
+        tally, outputs = Tally(self.model_, new_categories), predict(self.model_, samples, device, reasons)
+        if self.model_.familiarity.is_fitted:
+            checked = np.linspace(0, len(samples), min(_CHECKED, len(samples)), endpoint=False).astype(np.int64)
+            self._assess(tally, samples, checked, outputs)
+        sentences = [column.sentence for column in new_categories]
+        if tally.is_beyond_chance:
+            sentences += [tally.summary, *tally.column_notes()]
+            sentences += [f"{tally.count:,} of the samples were checked."] if tally.count < len(samples) else []
+        if sentences:
+            warnings.warn(" ".join(sentences), UnfamiliarDataWarning, stacklevel=4)
+        return samples, outputs
+
+    def _assess(self, tally: Tally, samples: Samples, indices: NDArray[np.int64], outputs: Outputs) -> NDArray[Any]:
+        """Add the `samples` at `indices` to the `tally`, and return their unfamiliarity."""
+        samples, scores = samples.suited_to(self.model_), []
+        for some in np.split(indices, range(samples.large_batch, len(indices), samples.large_batch)):
+            own = {name: values[some] for name, values in outputs.items()}
+            scores.append(tally.add(self.model_, samples[some][0], own, some).unfamiliarity.numpy())
+        return np.concatenate(scores)
+
     def _validated(self, X: Any, *, reset: bool) -> Any:
-        """Return `X` as an array or a CSR matrix, after scikit-learn's checks of its values and its columns.
+        return self._read(X, reset=reset)[0]
+
+    def _read(self, X: Any, *, reset: bool) -> tuple[Any, NewValues]:
+        """Return `X` as an array or a CSR matrix, after scikit-learn's checks, and any categories that are new.
 
         A data frame is read as the commands read its file.
         """
@@ -57,11 +107,11 @@ class Estimator(BaseEstimator):
             if reset:
                 self._features = tuple(getattr(self, "feature_names_in_", ()))
         else:
-            X = check_array(read, **checks)
+            X = check_array(read.samples.data, **checks)
         limits.check_shape(X.shape[0], X.shape[1], "X")
-        return sparse.csr_array(X) if sparse.issparse(X) else X
+        return sparse.csr_array(X) if sparse.issparse(X) else X, read.new_categories if read else ()
 
-    def _read_training_frame(self, X: Any) -> Any:
+    def _read_training_frame(self, X: Any) -> Source | None:
         """Return the features of a data frame, or None if `X` is nothing but features or no data frame."""
         if not _is_table(X):
             return None
@@ -84,16 +134,16 @@ class Estimator(BaseEstimator):
             return None
         validate_data(self, X, skip_check_array=True)
         self._frame_reading, self._features = table.reading, source.schema.feature_names
-        return source.samples.data
+        return source
 
-    def _read_new_frame(self, X: Any) -> Any:
+    def _read_new_frame(self, X: Any) -> Source | None:
         """Return the features of the fit, found by name in a data frame, or None if the fit took `X` as it was."""
         if self._frame_reading is None:
             return None
         if not hasattr(X, "iloc"):
             raise InputError(f"{type(self).__name__} chose its features from a data frame, and needs one alike.")
         trained = Schema((len(self._features),), feature_names=self._features, has_missing=True)
-        return TableDataModule.from_frame(X, allow_negative=True, **self._frame_reading).read(trained).samples.data
+        return TableDataModule.from_frame(X, allow_negative=True, **self._frame_reading).read(trained)
 
     def _schema(self, X: Any) -> Schema:
         return Schema(X.shape[1:], feature_names=self._features, has_missing=bool(np.isnan(cells(X).min(initial=0))))

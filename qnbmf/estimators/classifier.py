@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,12 +18,16 @@ from qnbmf.datamodules.arrays import source_of
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.estimators import images
-from qnbmf.estimators.base import Estimator, check_counts, on_host
+from qnbmf.estimators.base import Estimator, NewValues, check_counts, on_host
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE
+from qnbmf.report.reasons import reason_table
 from qnbmf.schema import Schema
 from qnbmf.training import quiet
-from qnbmf.workflows.fitting import predict
+from qnbmf.workflows.fitting import batches
 from qnbmf.workflows.recipes import PHOTO_SIDE, Request
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 class PartsClassifier(ClassifierMixin, Estimator):
@@ -95,16 +99,44 @@ class PartsClassifier(ClassifierMixin, Estimator):
     @quiet(compiling=False)
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Return the probability of each class for the samples of `X`, shape (samples, classes)."""
-        check_is_fitted(self)
-        device, X = self._predicting_device(X), on_host(X)
-        samples = Samples(self._samples(X, reset=False)) if self._resizing is None else self._resized(X)
-        probabilities = predict(self.model_, samples, device)["probabilities"].double().numpy()
+        probabilities = self._predicted(X)[1]["probabilities"].double().numpy()
         return probabilities / probabilities.sum(axis=1, keepdims=True)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """Return the likeliest class of each sample of `X`."""
         likeliest = self.predict_proba(X).argmax(axis=1)
         return self.classes_[likeliest]
+
+    @quiet(compiling=False)
+    def explain(self, X: Any) -> "pd.DataFrame":
+        """Return the reasons for each prediction, with a row for each sample of `X`. It takes all that `predict` takes.
+
+        The columns are those of the `reasons.csv` that `qnbmf predict` writes. "margin" is the logarithm of how many
+        times likelier the "prediction" is than its "rival". "reason_1" to "reason_5" name the columns of a table, or
+        the parts of an image, that matter most, each with its value and its amount. The amounts and the "rest" add up
+        to the margin. For images, "evidence" holds an array that divides the margin among the places in the image.
+        """
+        import pandas as pd
+
+        samples, outputs = self._predicted(X, reasons=True)
+        rows, done = [], 0
+        for batch in batches(samples.suited_to(self.model_)):
+            own = {name: values[done : done + len(batch)] for name, values in outputs.items()}
+            header, lines = reason_table(self.model_.schema, self.model_.unscaled_rows(batch), own)
+            rows, done = rows + lines, done + len(batch)
+        table = pd.DataFrame(rows, X.index if hasattr(X, "iloc") else None, header)
+        table["prediction"], table["rival"] = (self.classes_[outputs[name].numpy()] for name in ("predicted", "rival"))
+        if "evidence" in outputs:
+            table["evidence"] = list(outputs["evidence"].numpy())
+        return table
+
+    def _new_samples(self, X: Any) -> tuple[Samples, NewValues]:
+        check_is_fitted(self)
+        if self._resizing is not None:
+            return self._resized(on_host(X)), ()
+        if self._given_shape is None and not images.holds_images(X):
+            return super()._new_samples(X)
+        return Samples(self._samples(on_host(X), reset=False)), ()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on the samples `X`, whose classes are `y`, with any `sample_weight` for each."""

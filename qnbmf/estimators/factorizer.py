@@ -12,13 +12,13 @@ from sklearn.utils.validation import check_is_fitted
 from qnbmf.annealers import Annealer
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
-from qnbmf.estimators.base import Estimator, cells, check_counts, on_host
+from qnbmf.estimators.base import Estimator, NewValues, cells, check_counts, on_host
 from qnbmf.preprocessing.scaling import SHIFTING, Scaling
 from qnbmf.report.parts import feature_names
 from qnbmf.structure.trust import Trust
 from qnbmf.training import quiet
 from qnbmf.workflows.filling import Guesser
-from qnbmf.workflows.fitting import batches, predict
+from qnbmf.workflows.fitting import batches
 from qnbmf.workflows.recipes import Kind, Request
 
 
@@ -139,10 +139,8 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     @quiet(compiling=False)
     def transform(self, X: Any) -> NDArray[np.floating]:
         """Return the codes of `X`, shape (samples, n_components_). They are floats, whose products cannot overflow."""
-        device = self._predicting_device(X)
-        X = self._validated(X, reset=False)
-        codes = predict(self.model_, Samples(X), device)["codes"].numpy()
-        return codes.astype(np.float32 if X.dtype == np.float32 else np.float64)
+        samples, outputs = self._predicted(X)
+        return outputs["codes"].numpy().astype(np.float32 if samples.data.dtype == np.float32 else np.float64)
 
     def inverse_transform(self, X: Any) -> NDArray[np.floating]:
         """Return the samples that the codes `X` stand for, in the units of the data and with no cell missing.
@@ -179,8 +177,8 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     def _refuses_negative(self) -> bool:
         return self.scaling not in ("auto", *SHIFTING)
 
-    def _validated(self, X: Any, *, reset: bool) -> Any:
-        X = super()._validated(X, reset=reset)
+    def _read(self, X: Any, *, reset: bool) -> tuple[Any, NewValues]:
+        X, new_categories = super()._read(X, reset=reset)
         if self._refuses_negative and np.fmin.reduce(cells(X), axis=None, initial=0) < 0:
             row, column = (int(indices[0]) for indices in (X < 0).nonzero())
             name = f'"{self._features[column]}"' if self._features else column
@@ -188,7 +186,7 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
                 f"Negative values in data passed to BinaryFactorizer: row {row}, column {name} is {X[row, column]:g}, "
                 f'and scaling="{self.scaling}" takes none. Fix the cell, or leave the scaling to "auto".'
             )
-        return X
+        return X, new_categories
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

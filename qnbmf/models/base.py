@@ -55,6 +55,7 @@ class Model(LightningModule, ABC):
     unsaved: ClassVar[tuple[str, ...]] = ("annealer", "optimizer", "penalty")
     needs_labels = False
     needs_nonnegative = False
+    gives_reasons = False  # Whether a `prediction` includes the reasons for its decisions, if it can.
     takes_missing = False
     takes_sparse = False  # Whether a batch may stay a sparse tensor.
 
@@ -292,6 +293,10 @@ class Model(LightningModule, ABC):
     def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Outputs:
         samples, _ = unpack(batch)
         self._note_batch(batch_idx, len(samples))
+        return self.prediction(samples)
+
+    def prediction(self, samples: Tensor) -> Outputs:
+        """Return what `Trainer.predict` gives for a batch of `samples`: the outputs, and any that only files need."""
         return self(samples)
 
     def _note_batch(self, batch_index: int, samples: int) -> None:
@@ -349,8 +354,7 @@ class Model(LightningModule, ABC):
             raise InputError(
                 f"The checkpoint does not fit these settings: {details} Use the settings that it was trained with."
             ) from error
-        has_nan = any(values.isnan().any() for values in self.buffers())
-        if has_nan or not all(values.isfinite().all() for values in self.parameters()):
+        if not checkpoints.are_numbers(self):
             raise InputError("The checkpoint holds weights that are not numbers: its fit diverged. Use an earlier one.")
         self._saved_optimizer = record["optimizer"]
         self.last_trained_epoch = logs.last_epoch(checkpoint)

@@ -10,8 +10,7 @@ from qnbmf.annealers import Annealer, GreedyAnnealer
 from qnbmf.core.state import Start
 from qnbmf.features import Tokens
 from qnbmf.heads import Ridge
-from qnbmf.integration.batches import unpack
-from qnbmf.models.base import Outputs, inference
+from qnbmf.models.base import inference
 from qnbmf.models.nbmf import NBMF
 from qnbmf.optim import CoordinateDescent
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE, Backbone
@@ -97,10 +96,3 @@ class ConceptNBMF(NBMF):
         """Return whether each part is in each cell of the backbone's grid, shape (samples, rank, rows, columns)."""
         with inference(self):
             return self._tokens.masks(self.encoder()(self.rows(samples)))
-
-    def predict_step(self, batch: Any, batch_idx: int = 0, dataloader_idx: int = 0) -> Outputs:
-        samples, _ = unpack(batch)
-        self._note_batch(batch_idx, len(samples))
-        with inference(self):
-            encoded = (chain := self.chain()).encode(self.rows(samples))
-            return chain.answer(encoded) | {"masks": self._tokens.masks(encoded)}

@@ -10,15 +10,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from qnbmf import cells, checkpoints, distributed
-from qnbmf.chain import Chain, Explains, Outputs
+from qnbmf.chain import Chain, Explains, Outputs, build_pieces
 from qnbmf.coder import Coder
 from qnbmf.core import Batch, Statistics, coding
 from qnbmf.core.state import check_rank
 from qnbmf.familiarity import Draw, held_out_errors
 from qnbmf.features import Features, Steps
 from qnbmf.features.base import LocalFeatures
-from qnbmf.heads import Encoder, Head, NoHead, Sizes
-from qnbmf.heads.calibration import Calibration
+from qnbmf.heads import Encoder, Head, NoHead
 from qnbmf.integration.batches import ends_epoch, is_last_epoch
 from qnbmf.models.base import inference
 from qnbmf.models.epochs import EpochModel
@@ -136,6 +135,13 @@ class Factorization(EpochModel):
         with inference(self):
             return self.chain().explain(self.rows(samples), rivals)
 
+    @torch.no_grad()
+    def prediction(self, samples: Tensor) -> Outputs:
+        if is_overridden("infer", self, Factorization) or is_overridden("forward", self, Factorization):
+            return self(samples)
+        with inference(self):
+            return self.chain().predict(self.rows(samples), self.gives_reasons)
+
     def infer(self, rows: Tensor) -> Outputs:
         return self.chain()(rows)
 
@@ -178,11 +184,7 @@ class Factorization(EpochModel):
             self.familiarity.fit_errors(held_out, distances.mean())
 
     def build(self) -> None:
-        self._row_width = self.features.build(self.schema, self.rank).features
-        windows, length = self.features.last.pooled_shape(self.rank)
-        classes, features = self.schema.classes, self.schema.features
-        self.head.build(Sizes(classes, features, self._row_width, self.rank, windows * length, windows))
-        self.calibration = Calibration(classes) if self.head.classifies else None
+        self._row_width, self.calibration = build_pieces(self.features, self.head, self.schema, self.rank)
 
     def training_set(self) -> TrainingSet:
         """During a fit, return the scaled training data."""

@@ -25,6 +25,7 @@ from qnbmf.integration.paid import Stage
 from qnbmf.models.base import Outputs, process_group
 from qnbmf.models.factorization import Factorization
 from qnbmf.optim import ClampedRMSprop
+from qnbmf.predictor import Predictor
 from qnbmf.preprocessing.scaling import SHIFTING
 from qnbmf.qubo import derive_seed
 from qnbmf.spending import Cost
@@ -260,6 +261,8 @@ class NBMF(Factorization):
             super().on_save_checkpoint(checkpoint)
             facts = {"annealer": describe(self.annealer), "penalty": self.objective.penalty is not None}
             checkpoint["qnbmf"] |= facts | self.state.history(self.settings)
+        if type(self).__module__.startswith("qnbmf."):  # A subclass of the user's may predict in its own way.
+            checkpoint["qnbmf"]["predictor"] = Predictor.describe(self.inlet, self.scaling, self.chain())
 
     def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_load_checkpoint(checkpoint)

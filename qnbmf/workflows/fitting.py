@@ -86,22 +86,26 @@ def batches(samples: Samples, size: int | None = None) -> Iterator[Tensor]:
     return (samples[start : start + size][0] for start in range(0, len(samples), size))
 
 
-def predict(model: Model, samples: Samples, device: torch.device | None = None) -> Outputs:
-    """Return a trained model's outputs for all `samples` on the CPU. The model visits any other `device` for that."""
+def predict(model: Model, samples: Samples, device: torch.device | None = None, reasons: bool = False) -> Outputs:
+    """Return a trained model's outputs for all `samples` on the CPU, with the `reasons` of a factorization if asked.
+
+    The model visits any other `device` for that.
+    """
     home = model.device
     try:
-        return _outputs(model if device in (None, home) else model.to(device), samples)
+        return _outputs(model if device in (None, home) else model.to(device), samples, reasons)
     finally:
         if model.device != home:
             model.to(home)
 
 
 @torch.no_grad()
-def _outputs(model: Model, samples: Samples) -> Outputs:
+def _outputs(model: Any, samples: Samples, reasons: bool) -> Outputs:
     whole: Outputs = {}
     done = 0
     for batch in batches(samples.suited_to(model)):
-        for name, values in model(batch).items():
+        outputs = model.chain().predict(model.rows(batch), reasons=True) if reasons else model(batch)
+        for name, values in outputs.items():
             if not done:  # Made once, since a list of small pieces would pin the freed batches in the heap.
                 whole[name] = torch.empty(len(samples), *values.shape[1:], dtype=values.dtype)
             whole[name][done : done + len(batch)] = values.cpu()

@@ -1,4 +1,4 @@
-"""masks.npz: for each image, under its ID, whether each part is in each cell. It is written a batch at a time."""
+"""An .npz file with an array for each image, under its ID. It is written a batch at a time."""
 
 import io
 import zipfile
@@ -8,13 +8,11 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
-FILE = "masks.npz"
 
-
-def append(path: Path, ids: Iterable[object], masks: Tensor) -> None:
-    """Add the `masks` of a batch, shape (samples, rank, rows, columns)."""
+def append(path: Path, ids: Iterable[object], grids: Tensor) -> None:
+    """Add the `grids` of a batch, one for each of the `ids`."""
     with zipfile.ZipFile(path, "a", zipfile.ZIP_DEFLATED) as archive:
-        for name, own in zip(ids, masks.cpu().contiguous().numpy(), strict=True):
+        for name, own in zip(ids, grids.cpu().contiguous().numpy(), strict=True):
             with archive.open(f"{name}.npy", "w") as entry:
                 np.save(entry, own)
 

@@ -1,0 +1,102 @@
+"""Counting the unusual samples among new ones, and saying what is wrong with them."""
+
+from collections.abc import Sequence
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from qnbmf import cells
+from qnbmf.chain import Outputs
+from qnbmf.datamodules.samples import NewCategories
+from qnbmf.datamodules.wording import counted, quoted
+from qnbmf.familiarity import Assessment
+from qnbmf.predictor import Trained
+from qnbmf.report.formats import amount, percent
+
+EXPECTED = 0.05  # At most this fraction of ordinary samples is unusual.
+
+_NAMED = 5  # Columns.
+_NEW_CATEGORY = 2.0  # The least unfamiliarity of a sample that has one.
+
+
+class Tally:
+    """Assesses new samples a batch at a time, and keeps the counts.
+
+    Args:
+        model: It must have a reference for what is familiar.
+        new_categories: What the reader found, for the samples by their index.
+
+    Attributes:
+        count: The number of samples.
+        unusual: The number of unusual ones.
+    """
+
+    def __init__(self, model: Trained, new_categories: Sequence[NewCategories] = ()) -> None:
+        self.new_categories, self.count, self.unusual = new_categories, 0, 0
+        self._names, self._usual = model.schema.feature_names, model.familiarity.ends[:2].cpu()
+        self._out_of_range = torch.zeros(model.schema.features, dtype=torch.int64)
+        self._ends = torch.full((2, model.schema.features), -torch.inf, dtype=torch.float64)  # As `cells.ends`.
+
+    def add(self, model: Trained, samples: Tensor, outputs: Outputs, indices: np.ndarray) -> Assessment:
+        """Return how familiar `samples` are to `model`, given its `outputs` and their `indices` in the data."""
+        found = Assessment(*(values.cpu() for values in model.assess(samples, outputs)))
+        for column in self.new_categories:
+            is_new = torch.from_numpy(np.isin(indices, column.rows))
+            found.unfamiliarity[is_new] = found.unfamiliarity[is_new].clamp_min(_NEW_CATEGORY)
+        self.count += len(samples)
+        self.unusual += int(found.unusual.sum())
+        self._out_of_range += found.out_of_range
+        if self._usual.numel():
+            self._ends = self._ends.maximum(cells.ends(model.inlet(samples, torch.device("cpu"))))
+        return found
+
+    def causes(self, found: Assessment, indices: np.ndarray) -> list[str]:
+        """Return, for each sample that was `found`, a few words on why it is unusual, or an empty text."""
+        causes = ["unlike the training samples" if is_unusual else "" for is_unusual in found.unusual.tolist()]
+        for sample in (found.worst_column >= 0).nonzero()[:, 0].tolist():
+            causes[sample] = f"out of range: {self._name(int(found.worst_column[sample]))}"
+        for column in self.new_categories:
+            for sample in np.flatnonzero(np.isin(indices, column.rows)).tolist():
+                causes[sample] = f"new category: {column.column}"
+        return causes
+
+    def joined(self, others: Sequence[Self]) -> Self:
+        """Add the tallies of `others` to this one, and return it."""
+        for other in others:
+            self.count, self.unusual = self.count + other.count, self.unusual + other.unusual
+            self._out_of_range, self._ends = self._out_of_range + other._out_of_range, self._ends.maximum(other._ends)
+        return self
+
+    @property
+    def is_beyond_chance(self) -> bool:
+        """Whether more samples are unusual than ordinary data would plausibly have."""
+        expected = EXPECTED * self.count
+        return self.unusual > expected + 2 * expected**0.5
+
+    @property
+    def summary(self) -> str:
+        """A sentence that counts the unusual samples."""
+        text = f"Unusual samples: {self.unusual:,} of {self.count:,} ({percent(self.unusual / max(1, self.count))})."
+        if not self.is_beyond_chance:
+            return f"{text} Data like the training data has up to {EXPECTED:.0%}."
+        return f"{text} Data like the training data has under {EXPECTED:.0%}, so do not rely on the answers for them."
+
+    def column_notes(self) -> list[str]:
+        """Return a sentence on each of the columns that are most often out of range."""
+        counts, columns = self._out_of_range.sort(descending=True, stable=True)
+        notes = []
+        for column in columns[counts > 0][:_NAMED].tolist():
+            (negated, highest), (low, high) = self._ends[:, column].tolist(), self._usual[:, column].tolist()
+            count = int(self._out_of_range[column])
+            notes.append(
+                f"{quoted(self._name(column))} is out of range in {counted(count, 'sample')}: it runs from "
+                f"{amount(-negated)} to {amount(highest)} here, and usually from {amount(low)} to {amount(high)}."
+                + (" Check whether its unit has changed." if 2 * count > self.count else "")
+            )
+        rest = int((counts > 0).sum()) - _NAMED
+        return notes + ([f"Values are out of range in {counted(rest, 'more column')}."] if rest > 0 else [])
+
+    def _name(self, feature: int) -> str:
+        return self._names[feature] if self._names else f"feature_{feature}"
