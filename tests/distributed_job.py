@@ -74,7 +74,8 @@ def run(folder, **settings):
     for name, (make, make_data) in JOBS.items():
         path, data = None, make_data()
         for epochs in (1, 3 if name == "search by class" else 2):
-            own = {"default_root_dir": folder / name, "callbacks": PredictionWriter(folder / name), "logger": False}
+            own = {"default_root_dir": folder / name, "logger": False}
+            own["callbacks"] = PredictionWriter(folder / name, report=True)
             trainer = Trainer(max_epochs=epochs, enable_progress_bar=False, **own, **settings)
             trainer.fit(model := make(), datamodule=data, ckpt_path=path)
             path, metrics = trainer.checkpoint_callback.path, dict(trainer.callback_metrics)

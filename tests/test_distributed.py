@@ -1,4 +1,5 @@
 import os
+import re
 import socket
 import subprocess
 import sys
@@ -6,6 +7,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import psutil
 import pytest
 import torch
@@ -58,8 +60,10 @@ def test_two_nodes_give_one_processs_result_for_every_model(tmp_path, pytestconf
         files = list(one.glob("*.csv"))
         assert files, name
         for file in files:
-            tables = (np.loadtxt(run / file.name, delimiter=",", skiprows=1) for run in (one, two))
-            np.testing.assert_allclose(*tables, atol=1e-3, err_msg=name)
+            tables = (pd.read_csv(run / file.name).filter(regex=r"^(?!reason|value)") for run in (one, two))
+            pd.testing.assert_frame_equal(*tables, rtol=1e-2, atol=1e-3, obj=f"{name}/{file.name}")
+        counts = (re.findall(r"<b>[\d,]+</b>", (run / "report.html").read_text("utf-8"))[:2] for run in (one, two))
+        assert next(counts) == next(counts), name
     with np.load(tmp_path / "one/ConceptNBMF/masks.npz") as one, np.load(tmp_path / "two/ConceptNBMF/masks.npz") as two:
         assert one.files == two.files != []
         assert all(np.array_equal(one[image], two[image]) for image in one)

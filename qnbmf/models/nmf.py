@@ -104,6 +104,7 @@ class NMF(Factorization):
         self.update_factor(basis, *self._finish_pass())
         self.basis.copy_(basis)
         self.add_training_error(self._statistics, self._statistics.column_errors(stacked(self.basis, None)))
+        self.end_epoch()
 
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
