@@ -94,7 +94,7 @@ class GroupNBMF(NBMF):
 
     @property
     def components(self) -> Tensor:
-        return self.scaler.inverse(self.parts) if self.exclusive else super().components  # The groups' means.
+        return self.scaler.inverse(self.parts.double()) if self.exclusive else super().components  # Groups' means.
 
     @property
     def intercept(self) -> Tensor:
