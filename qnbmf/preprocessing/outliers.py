@@ -114,7 +114,7 @@ def _repeated_codes(passes: Passes, ends: Tensor, total: int, centred: bool, sha
         return is_large & (ends - inner > torch.where(is_all_nines, 2**_GAP, _CODE_GAP) * spans)
 
     at_end, nonzero = torch.zeros_like(ends), torch.zeros_like(ends)
-    for rows in _pieces(passes()) if suspects().any() else ():
+    for rows in pieces(passes()) if suspects().any() else ():
         nonzero += cells.counts(rows, cells.stored(rows).abs() > 0).cpu()
         for side, end in enumerate([-ends[0], ends[1]]):
             is_end = cells.stored(rows) == cells.of_columns(rows, end.to(rows.device, rows.dtype))
@@ -142,7 +142,7 @@ def _rare_outliers(
         return bool(2**_GAP * (peaks * is_ordinary).max() >= peaks.max() if shared_unit else is_ordinary.all())
 
     counts = torch.zeros(2, features, dtype=torch.float64)  # Of the cells that are nonzero, and of those near the peak.
-    for rows in _pieces(passes()):
+    for rows in pieces(passes()):
         distances = _distances(rows, centres)
         near = cells.of_columns(rows, (peaks / 2**_GAP).to(rows.device, rows.dtype))
         counts[0] += cells.counts(rows, cells.stored(rows).abs() > 0).cpu()
@@ -205,7 +205,8 @@ def _means(passes: Passes, features: int) -> Tensor:
     return totals / counts.clamp_min(1)
 
 
-def _pieces(batches: Iterable[Tensor]) -> Iterator[Tensor]:
+def pieces(batches: Iterable[Tensor]) -> Iterator[Tensor]:
+    """Yield the rows of `batches` in small pieces, for a search that the first few rows usually settle."""
     for rows in filter(len, batches):
         yield from [rows] if rows.is_sparse else rows.split(max(1, _PIECE_CELLS // rows.shape[1]))
 

@@ -20,6 +20,7 @@ SHIFTING = ("minmax", "standard", "centred")  # These take negative values, and 
 
 _KEPT, _LARGE = 0.95, 2.5  # A sample is shrunk if it is larger than this fraction of them, and this many median ones.
 _DAMPING, _ROUNDS = 5, 5  # A bias counts so many imagined cells without any. Rows and columns take so many turns.
+_FAR = 100  # Under "max", a column is measured from its lowest value if that is so many times its range.
 _STEPS, _OCTAVES = 32, 64  # Sizes are counted in this many steps an octave, over this many octaves below 1.
 
 
@@ -57,14 +58,15 @@ class Scaler(Piece):
         self.features, self.is_image, self.shifts = schema.features, schema.is_image, scaling in SHIFTING
         self.register_buffer("limits", torch.zeros(2, 0, dtype=torch.float64))
         self.register_buffer("divisor", torch.ones(() if self.scaling in {"none", "max", "rows"} else self.features))
-        self.register_buffer("offset", torch.zeros(self.features if self.subtracts else (), dtype=torch.float64))
+        may_subtract = self.shifts or (self.scaling in {"auto", "max"} and not self.is_image)
+        self.register_buffer("offset", torch.zeros(self.features if may_subtract else (), dtype=torch.float64))
         self.register_buffer("size", torch.zeros(()))
         self.register_buffer("span", torch.ones(()))
 
     @property
     def subtracts(self) -> bool:
         """Whether columns may be measured from another origin than zero. Samples are then best given in float64."""
-        return self.shifts or self.scaling == "auto"
+        return self.offset.ndim > 0
 
     def fit(self, batches: Passes) -> None:
         """Fit to the training data: each call of `batches` is one pass over this process's rows, of any precision."""
@@ -81,6 +83,8 @@ class Scaler(Piece):
             return
         if self.scaling == "auto":
             self.offset.copy_(origins(*self._ends(ordinary)))
+        elif self.scaling == "max" and not self.is_image:
+            self._fit_far_origins(ordinary)
         self._fit_divisor(lambda: map(self._from_origin, ordinary()))
 
     def find_limits(self, batches: Passes) -> Tensor | None:
@@ -88,6 +92,17 @@ class Scaler(Piece):
         if self.is_image or self.scaling == "none":
             return None
         return outliers.find_limits(batches, self.features, centred=self.shifts, shared_unit=not self.divisor.ndim)
+
+    def _fit_far_origins(self, batches: Passes) -> None:
+        """Find the columns whose differences would vanish beside their size, such as timestamps. Most data has none."""
+        ends = self.offset.new_full((2, self.features), -torch.inf)
+        for rows in outliers.pieces(batches()):
+            ends = ends.maximum(cells.ends(rows))
+            if (_FAR * ends.sum(dim=0) >= -2 * ends.amin(dim=0)).all():  # Further rows can only widen the ranges.
+                break
+        negated, highest = distributed.all_max(ends).nan_to_num(neginf=0.0)
+        found = origins(-negated, highest, _FAR) - origins(-highest, negated, _FAR)
+        self.offset = found if found.any() else found.new_zeros(())
 
     def _fit_divisor(self, batches: Passes) -> None:
         peaks, means = self._magnitudes(batches)
@@ -131,7 +146,7 @@ class Scaler(Piece):
         self._check_precision(origin.abs().maximum(highest.abs()))
         spread = highest - origin
         if self.scaling == "centred":
-            origin, spread = _column_levels(batches, origin), spread.max().expand_as(spread)
+            origin, spread = _column_biases(batches, origin), spread.max().expand_as(spread)
         elif self.scaling == "standard":
             sums = origin.new_zeros(3, self.features)
             for rows in batches():
@@ -181,13 +196,14 @@ class Scaler(Piece):
         return cells.divided(rows, self._excess(rows)) if is_recording() or self.size else rows
 
     def _from_origin(self, rows: Tensor) -> Tensor:
-        levels = self.offset.to(rows.dtype)
+        origin = self.offset.to(rows.dtype)
         if self.shifts:
-            return (rows - levels).clamp_min_(0) if self.scaling == "minmax" else rows - levels
-        if not (is_recording() or levels.any()):
+            return (rows - origin).clamp_min_(0) if self.scaling == "minmax" else rows - origin
+        if not (self.subtracts and (is_recording() or origin.any())):
             return rows
-        levels = cells.of_columns(rows, levels)
-        return cells.changed(rows, lambda values: torch.where(levels > 0, (values - levels).clamp_min(0), values))
+        origin = cells.of_columns(rows, origin)
+        # A new value that lies between zero and its column's origin counts as the origin, and so keeps its sign.
+        return cells.changed(rows, lambda values: (values - origin).masked_fill((values - origin) * origin < 0, 0))
 
     def inverse(self, scaled: Tensor, rows: Tensor | None = None) -> Tensor:
         """Return `scaled` in the user's units. Given the unscaled `rows` behind it, each gets its size back."""
@@ -237,12 +253,12 @@ class Scaler(Piece):
         return torch.where((self.size > 0) & (excess > (0 if self.scaling == "rows" else 1)), excess, 1.0)
 
 
-def origins(lowest: Tensor, highest: Tensor) -> Tensor:
-    """Return the level from which to measure columns with these `lowest` and `highest` values.
+def origins(lowest: Tensor, highest: Tensor, far: float = 1.0) -> Tensor:
+    """Return the origin from which to measure each column, given its `lowest` and `highest` value.
 
-    It is zero for an amount. It moves up to the lowest value as that grows from a third of the highest to a half.
+    It is the lowest value if that is at least `far` times the column's range, and zero if it is under half as much.
     """
-    return (3 * lowest - highest).minimum(lowest).clamp_min(0) * (lowest < highest)
+    return (2 * lowest - far * (highest - lowest)).minimum(lowest).clamp_min(0) * (lowest < highest)
 
 
 def check_sign(scaling: Scaling, needs_nonnegative: bool) -> None:
@@ -253,19 +269,19 @@ def check_sign(scaling: Scaling, needs_nonnegative: bool) -> None:
         )
 
 
-def _column_levels(batches: Passes, like: Tensor) -> Tensor:
+def _column_biases(batches: Passes, like: Tensor) -> Tensor:
     """Return the table's mean plus each column's damped bias, fitted in turn with a bias for each row."""
-    levels, mean = torch.zeros_like(like), None
+    centres, mean = torch.zeros_like(like), None
     for _ in range(_ROUNDS):
         sums = like.new_zeros(2, len(like))
         for rows in batches():
             known = ~rows.isnan()
-            biases = 0 if mean is None else ((rows - levels).nansum(dim=1) / (known.sum(dim=1) + _DAMPING))[:, None]
+            biases = 0 if mean is None else ((rows - centres).nansum(dim=1) / (known.sum(dim=1) + _DAMPING))[:, None]
             sums += torch.stack([known.sum(dim=0), (rows - biases).nansum(dim=0, dtype=torch.float64)])
         counts, totals = distributed.all_reduce(sums)
         mean = totals.sum() / counts.sum().clamp_min(1) if mean is None else mean
-        levels = (totals + _DAMPING * mean) / (counts + _DAMPING)
-    return levels
+        centres = (totals + _DAMPING * mean) / (counts + _DAMPING)
+    return centres
 
 
 def _sizes(rows: Tensor) -> Tensor:

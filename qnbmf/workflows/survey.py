@@ -61,7 +61,7 @@ class Survey:
         self._samples = at_most(samples, count, count * schema.features, seed)
         features = features if is_plain else max(features, _MOST_CELLS // len(self._samples))
         columns = _columns(self._samples, schema, features, seed)
-        exact = self._samples.exact() if schema.feature_names else self._samples
+        exact = self._samples if schema.is_image else self._samples.exact()
         self._values = torch.cat([_cut(batch, columns) for batch in batches(exact.kept_sparse())])
         names = [schema.feature_names[i] for i in columns.tolist()] if schema.feature_names else []
         self._schema = Schema((len(columns),), (), () if schema.is_image else tuple(names), schema.has_missing)

@@ -1,4 +1,4 @@
-"""Wild cells, values at the ends of float32's range, and classes of very different sizes."""
+"""Outliers, values at the ends of float32's range, and classes of very different sizes."""
 
 from functools import partial
 
@@ -15,9 +15,11 @@ from qnbmf import models
 from qnbmf.core import factorize
 from qnbmf.datamodules import ArrayDataModule
 from qnbmf.errors import InputError
-from qnbmf.estimators import PartsClassifier
+from qnbmf.estimators import BinaryFactorizer, PartsClassifier
 from qnbmf.models import NBMF, QuantumKMeans
 from qnbmf.preprocessing.outliers import find_limits
+from qnbmf.preprocessing.scaling import Scaler
+from qnbmf.schema import Schema
 from qnbmf.training import silent_trainer
 
 
@@ -131,6 +133,22 @@ def test_a_model_that_centres_takes_a_large_common_level_as_if_it_were_not_there
         silent_trainer(max_epochs=2).fit(model := make(), ArrayDataModule(samples, labels))
         outputs.append(model.eval()(torch.tensor(samples)))
     torch.testing.assert_close(*outputs, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("level", [1e5, 1.7e9, -1.7e9])
+@pytest.mark.parametrize(("columns", "exclusive"), [(2, False), (40, True)])
+def test_an_array_far_from_zero_gives_its_groups_by_default(level, columns, exclusive):
+    samples, labels = far_classes(level, np.float64)
+    samples = np.tile(samples, columns // 2)
+    factorizer = BinaryFactorizer(3 if exclusive else 2, random_state=0, exclusive=exclusive).fit(samples)
+    codes = factorizer.transform(samples)
+    assert adjusted_rand_score(labels, np.unique(codes, axis=0, return_inverse=True)[1]) == 1
+    assert np.abs(codes @ factorizer.components_ + factorizer.intercept_ - samples).max() < 3
+
+
+def test_an_array_of_sums_keeps_zero_as_its_origin():
+    (scaler := Scaler("max", Schema((3,)))).fit(lambda: [torch.tensor([[20.0, 5, 0], [24, 5, 3]])])
+    assert scaler(torch.tensor([[12.0, 6, 0]])).tolist() == [[0.5, 0.25, 0]]
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.int64])
