@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.feature_extraction.text import CountVectorizer
 
 from qnbmf.cli.sources import open_data
 from qnbmf.datamodules import TableDataModule
@@ -195,3 +196,15 @@ def test_a_log_of_transactions_becomes_customers_by_items_with_the_options_that_
     assert "as returns" in " ".join(table.notes)
     assert read(None, **table.reading | {"returns": False}).cells.min() == sums.min(axis=None)
     assert len(read(None, layout="wide").cells) == 90
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_words_are_counted_as_scikit_learn_counts_them(seed):
+    rng = np.random.default_rng(seed)
+    words = ["The", "and", "Tea", "tea", "x", *(f"word{number}" for number in range(60))]
+    old, new = ([" ".join(rng.choice(words, rng.integers(1, 9))) for _ in range(30)] for _ in range(2))
+    vectorizer = CountVectorizer(stop_words="english", min_df=2).fit(old)
+    trained = read(text_of([["text"], *zip(old)]), text_column="text")
+    assert trained.features == tuple(vectorizer.get_feature_names_out())
+    for texts, table in [(old, trained), (new, read(text_of([["text"], *zip(new)]), trained, text_column="text"))]:
+        np.testing.assert_array_equal(table.cells, vectorizer.transform(texts).toarray())

@@ -7,6 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qnbmf.datamodules import TableDataModule
+from qnbmf.datamodules.table.frames import read_data_frame
 from tests.datamodules.table_files import read
 
 FEATURES = {"Region": 3, "gender": 2, "plan": 2, "spent": 1, "visits": 1, "sex": 1, "member": 1}
@@ -56,3 +57,57 @@ def test_one_column_that_numbers_the_rows_names_them_wherever_it_stands(first):
     frame = pd.DataFrame({"a": rng.random(30), "Kunde": first + rng.permutation(30), "b": rng.random(30)})
     assert read(frame.to_csv(index=False)).features == ("a", "b")
     assert read(frame.rank().to_csv(index=False)).features == ("a", "Kunde", "b")
+
+
+def cities(counts):
+    """Return a table in which the city "city 7" has `counts[7]` rows."""
+    names = [f"city {number}" for number, count in enumerate(counts) for _ in range(count)]
+    return pd.DataFrame({"spent": np.arange(len(names)) / 8, "city": names})
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("form", ["file", "frame", "categorical"])
+def test_a_category_with_many_values_keeps_its_commonest(form, seed):
+    counts = np.random.default_rng(seed).permutation(np.r_[3:33, [2] * 20, [1] * 40])
+    frame = cities(counts).sample(frac=1, random_state=seed, ignore_index=True)
+    if form == "file":
+        features, cells = (table := read(frame.to_csv(index=False))).features, table.cells
+    else:
+        table = read_data_frame(frame.astype({"city": "category"}) if form == "categorical" else frame)
+        features, cells = table.features, table.data
+    kept = frame.city.isin(frame.city.value_counts().index[:30])
+    expected = pd.get_dummies(frame.city.where(kept, "(other values)")).add_prefix("city=")
+    assert set(features) == {"spent", *expected}
+    np.testing.assert_array_equal(cells[:, 1:], expected[list(features[1:])])
+    assert 'Read "city" as a category with 90 values. The 30 commonest, in 87% of the rows' in " ".join(table.notes)
+
+
+def test_new_rows_give_rare_and_unseen_values_of_a_large_category_one_feature():
+    old = read(cities([5] * 30 + [1] * 10).to_csv(index=False))
+    new = read("city,spent\ncity 3,1\ncity 35,1\nAtlantis,1\n,1\n", old)
+    assert new.features == old.features
+    assert [new.features[1 + row.argmax()] for row in new.cells[:3, 1:]] == [
+        "city=city 3",
+        *["city=(other values)"] * 2,
+    ]
+    assert np.isnan(new.cells[3, 1:]).all()
+    assert 'In 2 rows, "city" has a value that was rare or absent in training' in new.said
+    assert 'Left 1 missing cell out of the fit. A missing cell is never read as zero. They are in "city".' in new.said
+    assert "never saw" not in new.said
+
+
+def test_a_named_category_keeps_every_value():
+    assert len(read(cities([2] * 40).to_csv(index=False), categories=["city"]).features) == 41
+
+
+def test_postcodes_that_repeat_are_a_category_and_names_and_remarks_are_not():
+    frame = pd.DataFrame({"spent": np.arange(200) / 8, "zip": 10_000 + np.arange(200) % 50})
+    frame["customer id"] = [f"C{number % 50}" for number in range(200)]
+    frame["contact"] = [f"person {number % 170}" for number in range(200)]
+    frame["remark"] = [f"we rang them twice about order {number % 50} and heard nothing" for number in range(200)]
+    assert {name.partition("=")[0] for name in read(frame.to_csv(index=False)).features} == {"spent", "zip"}
+
+
+def test_answers_that_are_set_aside_keep_their_words():
+    table = read("spent,churn\n1.5,Yes\n2.5,No\n3,No\n", ignore=["churn"])
+    assert table.annotations["churn"].tolist() == ["Yes", "No", "No"]

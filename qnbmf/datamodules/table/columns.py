@@ -101,8 +101,9 @@ class Frame:
         """Return those of `columns` that hold anything: amounts as floats, and all else as categories of text."""
         found: dict[str, Any] = {}
         for column in columns:
-            if self.numeric[column] and not self.has_text[column] and not self.padded[column]:
-                found[self.names[column]] = self.body[:, column].numbers()[:, 0]
+            cells = self.body[:, column]
+            if (cells.kinds == NUMBER).any() and not self.has_text[column] and not self.padded[column]:
+                found[self.names[column]] = cells.numbers()[:, 0]
             elif self.filled[column]:
                 texts, codes = self.levels(column)
                 found[self.names[column]] = pd.Categorical.from_codes(codes, texts)

@@ -13,7 +13,7 @@ from pandas.api import types
 from qnbmf.datamodules.table.columns import Frame
 from qnbmf.datamodules.table.grid import Cells, Grid
 from qnbmf.datamodules.table.reading import Request, Table
-from qnbmf.datamodules.table.roles import LEVELS, OPAQUE
+from qnbmf.datamodules.table.roles import OPAQUE
 from qnbmf.datamodules.table.wide import read_wide
 from qnbmf.errors import InputError
 from qnbmf.schema import Schema
@@ -92,4 +92,4 @@ def _texts(values: pd.Series) -> tuple[list[str], NDArray[Any], str | None]:
     texts = [value.hex() if isinstance(value, bytes) else str(value).removesuffix(" 00:00:00") for value in distinct]
     if not all(isinstance(value, str | numbers.Real | np.bool_ | datetime.date | pd.Interval) for value in distinct):
         return texts, codes, OPAQUE
-    return texts, codes, "category" if isinstance(values.dtype, pd.CategoricalDtype) and len(texts) <= LEVELS else None
+    return texts, codes, "category" if isinstance(values.dtype, pd.CategoricalDtype) else None

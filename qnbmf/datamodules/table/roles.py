@@ -30,7 +30,8 @@ _EVENT_NAME = re.compile(r"(.* )?(date|birth\w*)( .*)?|(.* )?(day|when|since|sta
 _DATE = re.compile(r"\d{1,4}[-/.]\w{1,3}[-/.]\d{1,4}.*|\d{4}-\d\d|\d\d?:\d\d.*|(\d\d? \w+|\w+ \d\d?,?) \d{4}")
 _WITH_UNIT = re.compile(r"\d[\d.,]* ?([^\d\s]{1,4})")
 _FORMULA = re.compile(r'=[^"]')
-LEVELS = 30  # A column with more distinct values is a category only on request.
+MOST_VALUES = 30  # Of a category with more, only so many get a feature, unless the user names it as a category.
+_LARGE_CATEGORY = "large category"
 OPAQUE = "since they hold neither numbers nor text"
 _DATES = "since they hold dates"
 _GAPPED_LABEL = "since they look like labels, and some are empty (--category makes them features)"
@@ -47,13 +48,19 @@ def words(name: str) -> str:
 
 @dataclass
 class Roles:
-    """Columns by their index in the frame. `features` maps each to whether it is a category."""
+    """Columns by their index in the frame.
+
+    Attributes:
+        features: For each column that gives features, whether it is a category.
+        large: The categories that keep only their commonest values.
+    """
 
     id: int | None = None
     label: int | None = None
     group: int | None = None
     text: int | None = None
     features: dict[int, bool] = field(default_factory=dict)
+    large: set[int] = field(default_factory=set)
 
 
 def named_column(frame: Frame, name: str | None, option: str, request: Request) -> int | None:
@@ -115,13 +122,16 @@ def assign_roles(frame: Frame, request: Request, needed: dict[int, bool] | None)
             guess = "since the model was not trained on them"
         elif guess == "id":
             guess = "since they hold names, IDs or dates"
-        elif guess in {"amount", "category", "label"}:
+        elif guess in {"amount", "category", _LARGE_CATEGORY, "label"}:
             if roles.text is None:
                 roles.features[column] = guess != "amount"
+                if guess == _LARGE_CATEGORY:
+                    roles.large.add(column)
                 continue
             guess = "since words are the features"
         dropped[guess].append(frame.names[column])
-    _note_features(frame, {column: kind for column, kind in roles.features.items() if column in guesses})
+    guessed = guesses.keys() - roles.large
+    _note_features(frame, {column: kind for column, kind in roles.features.items() if column in guessed})
     frame.file.notes += [f"Set columns aside {reason}: {listed(names)}." for reason, names in dropped.items()]
     roles.features = dict(sorted(roles.features.items()))
     return roles
@@ -165,7 +175,7 @@ def _fitness_as_id(frame: Frame, column: int) -> tuple[bool, bool, int]:
 
 
 def guess_role(frame: Frame, column: int) -> str:
-    """Return "amount", "category", "id", "label", or the reason to set the column aside."""
+    """Return "amount", "category", "large category", "id", "label", or the reason to set the column aside."""
     filled, name, stated = frame.filled[column], words(frame.names[column]), frame.stated.get(column)
     unnamed = frame.titles is not None and not frame.titles[column]
     if not filled:
@@ -178,9 +188,11 @@ def guess_role(frame: Frame, column: int) -> str:
         return "id"
     if not stated and frame.padded[column] and frame.padded.sum() <= max(1, len(frame.names) // 4):
         return "id"
-    is_numeric = frame.numeric[column] and not stated
-    role = _role_of_numbers(frame, column, name) if is_numeric else stated or _role_of_texts(frame, column, name)
-    if _LABEL_NAME.fullmatch(name) and (role == "category" or not (frame.numeric[column] or stated)):
+    if stated == "category" and len(frame.levels(column, exact=True)[0]) > MOST_VALUES:
+        role = _role_of_texts(frame, column, name)
+    else:
+        role = stated or (_role_of_numbers if frame.numeric[column] else _role_of_texts)(frame, column, name)
+    if _LABEL_NAME.fullmatch(name) and ("category" in {role, stated} or not (frame.numeric[column] or stated)):
         return "label" if filled == len(frame) else _GAPPED_LABEL
     return role
 
@@ -206,15 +218,17 @@ def _role_of_numbers(frame: Frame, column: int, name: str) -> str:
     thin = 10 * counts[-1] < counts.max() or (counts[0] > counts[-1] == 1 and levels[-1] > 2 * len(levels) * step)
     are_counts = levels[0] == 0 and len(levels) > 2 and thin
     if are_codes and _LABEL_NAME.fullmatch(name):
-        is_label = len(levels) <= min(LEVELS, len(values) / 2) and not (are_counts and counts[-1] <= 2)
+        is_label = len(levels) <= min(MOST_VALUES, len(values) / 2) and not (are_counts and counts[-1] <= 2)
         return "category" if is_label else "amount"
     if are_counts or not are_codes:
         return "amount"
     if ID_NAME.fullmatch(name):
         return "id"
-    if _CODE_NAME.fullmatch(name) and len(levels) <= LEVELS:
+    if _CODE_NAME.fullmatch(name) and len(levels) <= MOST_VALUES:
         return "category"
-    return "since they hold codes, with too many values for a category" if _POSTAL_NAME.fullmatch(name) else "amount"
+    if not _POSTAL_NAME.fullmatch(name):
+        return "amount"
+    return _LARGE_CATEGORY if _mostly_repeat(counts) else "since they hold codes that seldom repeat"
 
 
 def _are_numbered_dates(frame: Frame, column: int, name: str) -> bool:
@@ -234,10 +248,11 @@ def _are_numbered_dates(frame: Frame, column: int, name: str) -> bool:
 
 
 def _role_of_texts(frame: Frame, column: int, name: str) -> str:
-    rows, filled, levels = len(frame), frame.filled[column], frame.levels(column, exact=True)[0]
+    rows, filled = len(frame), frame.filled[column]
+    levels, codes = frame.levels(column, exact=True)
     count = len(frame.levels(column)[0] if len(levels) <= 1000 else levels)
     texts = [text for text in levels[:100] if text.lower() not in MISSING_WORDS] or levels
-    few = count <= min(LEVELS, filled / 2)
+    few = count <= min(MOST_VALUES, filled / 2)
     dated = all(map(_DATE.fullmatch, texts)) or (TIME_NAME.fullmatch(name) and re.search(r"\d", texts[0]))
     units = {unit and unit[1] for unit in map(_WITH_UNIT.fullmatch, texts)}
     is_telling = few or dated or KEY_NAME.fullmatch(name) or _TELLING_NAME.fullmatch(name)
@@ -251,7 +266,16 @@ def _role_of_texts(frame: Frame, column: int, name: str) -> str:
         return "since they are mostly empty, or hold free text"
     if few:
         return "category" if count > 1 else "since they hold only one value"
-    return _PROSE if is_prose(texts) else "since they have too many values (see --category), as in free text"
+    if is_prose(texts):
+        return _PROSE
+    if count > MOST_VALUES and _mostly_repeat(np.bincount(codes[codes >= 0])):
+        return _LARGE_CATEGORY
+    return "since their values seldom repeat, as in free text (--category makes them features)"
+
+
+def _mostly_repeat(counts: NDArray[np.int64]) -> bool:
+    """Whether at least half of the rows share their value with another. `counts` has the rows of each value."""
+    return bool(2 * (counts == 1).sum() <= counts.sum())
 
 
 def is_prose(texts: list[str]) -> bool:

@@ -30,13 +30,18 @@ def read_source(name: str, request: Request, data: pd.DataFrame | None = None) -
             check_cells(source, request.allow_negative, allow_nan=True)
     except InputError as error:
         raise InputError(f"{name}: {error}") from error
-    missing = _count_missing(table)
-    if missing.any():
-        columns = listed([table.features[column] for column in np.flatnonzero(missing).tolist()])
-        table.notes.append(f"{missing_note(int(missing.sum()))} They are in {columns}.")
+    if missing := _missing_by_column(table):
+        table.notes.append(f"{missing_note(sum(missing.values()))} They are in {listed(list(missing))}.")
     stated = {"encoding": request.encoding, "sheet": request.sheet, "layer": request.layer}
     table.reading |= {option: value for option, value in stated.items() if value is not None}
-    return source.with_schema(has_missing=bool(missing.any())), table
+    return source.with_schema(has_missing=bool(missing)), table
+
+
+def _missing_by_column(table: Table) -> dict[str, int]:
+    """Return the number of missing cells of each column that has any. A category's features are missing together."""
+    counts = _count_missing(table)
+    columns = {feature: name for name, features in table.category_features.items() for feature in features}
+    return {columns.get(own, table.features[own]): int(counts[own]) for own in np.flatnonzero(counts).tolist()}
 
 
 def _count_missing(table: Table) -> np.ndarray:

@@ -1,11 +1,13 @@
 """A table with a row for each sample and a column for each feature."""
 
+import heapq
 import re
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from qnbmf.datamodules import limits
 from qnbmf.datamodules.samples import NewCategories
@@ -13,13 +15,14 @@ from qnbmf.datamodules.table.columns import Frame
 from qnbmf.datamodules.table.grid import indices_among
 from qnbmf.datamodules.table.numbers import MISSING_WORDS
 from qnbmf.datamodules.table.reading import Request, Table
-from qnbmf.datamodules.table.roles import Roles, assign_roles
+from qnbmf.datamodules.table.roles import MOST_VALUES, Roles, assign_roles
 from qnbmf.datamodules.table.words import count_words
 from qnbmf.datamodules.wording import counted, listed, natural, quoted
 from qnbmf.errors import InputError
 
 # A feature's column, and if that is a category the value that the feature stands for.
 Feature = tuple[int, str | None]
+OTHER_VALUES = "(other values)"  # Stands for all values of a large category that have no feature of their own.
 LIST_SIGN = re.compile(r"[,;|]")
 
 
@@ -74,8 +77,12 @@ def _read_features(
     file = frame.file
     spread = {column: frame.levels(column, noted=True) for column, is_category in roles.features.items() if is_category}
     for column in () if features else roles.features:
-        values = _names(frame, column, spread[column][0]) if column in spread else [None]
-        features += [(column, level) for level in values]
+        if column in roles.large:
+            features += [(column, level) for level in _commonest(frame, column, *spread[column])]
+        elif column in spread:
+            features += [(column, level) for level in _names(frame, column, spread[column][0])]
+        else:
+            features.append((column, None))
     only_lists = len(spread) == len(roles.features) == 1 and any(_are_lists(levels) for levels, _ in spread.values())
     if not features or (only_lists and not (request.categories or request.trained)):
         advice = "Check --separator and --category. For lists of items, pass --layout baskets."
@@ -89,15 +96,52 @@ def _read_features(
         data[:, plain] = amounts
     for column, (levels, codes) in spread.items():
         own = np.array([position for position, feature in enumerate(features) if feature[0] == column], int)
-        indices = indices_among(levels, [features[position][1] or "" for position in own])
-        missing = (indices < 0) & np.isin([level.lower() for level in levels], [*MISSING_WORDS])
-        if len(strange := np.flatnonzero(np.append((indices < 0) & ~missing, False)[codes])):
-            names = tuple(levels[code] for code, _ in Counter(codes[strange].tolist()).most_common())
-            new.append(NewCategories(frame.names[column], names, strange))
-        rows = np.flatnonzero(np.append(indices, -1)[codes] >= 0)
-        data[rows, own[indices[codes[rows]]]] = 1
-        data[np.ix_(np.append(missing, True)[codes], own)] = np.nan
+        known = [features[position][1] or "" for position in own]
+        indices, is_missing = _match_values(frame, column, levels, codes, known, request, new)
+        rows = np.flatnonzero(indices >= 0)
+        data[rows, own[indices[rows]]] = 1
+        data[np.ix_(is_missing, own)] = np.nan
     return data, [frame.names[column] + ("" if level is None else f"={level}") for column, level in features]
+
+
+def _match_values(
+    frame: Frame,
+    column: int,
+    levels: list[str],
+    codes: Any,
+    known: list[str],
+    request: Request,
+    new: list[NewCategories],
+) -> tuple[NDArray[np.int32], NDArray[np.bool_]]:
+    """Return the index in `known` of each row's value, which is `levels[code]`, or -1; and whether it is missing."""
+    indices = np.append(indices_among(levels, known), -1)[codes]  # The code of an empty cell is -1.
+    is_missing = (indices < 0) & np.array([*(level.lower() in MISSING_WORDS for level in levels), True])[codes]
+    if len(rows := np.flatnonzero((indices < 0) & ~is_missing)):
+        name = frame.names[column]
+        values = tuple(levels[code] for code, _ in Counter(codes[rows].tolist()).most_common())
+        if OTHER_VALUES not in known:
+            new.append(NewCategories(name, values, rows))
+        else:
+            indices[rows] = known.index(OTHER_VALUES)
+            if request.trained:
+                frame.file.notes.append(
+                    f"In {counted(len(rows), 'row')}, {quoted(name)} has a value that was rare or absent in training, "
+                    f"and so counts as {OTHER_VALUES}: {listed(values)}."
+                )
+    return indices, is_missing
+
+
+def _commonest(frame: Frame, column: int, levels: list[str], codes: Any) -> list[str]:
+    """Return the commonest of a column's `levels` that repeat, and then the name that stands for all the others."""
+    counts = Counter(codes[codes >= 0].tolist())
+    repeated = [code for code, count in counts.items() if count > 1]
+    kept = heapq.nsmallest(MOST_VALUES, repeated, key=lambda code: (-counts[code], levels[code]))
+    frame.file.notes.append(
+        f"Read {quoted(frame.names[column])} as a category with {len(levels):,} values. The {len(kept)} commonest, in "
+        f"{sum(counts[code] for code in kept) / len(frame):.0%} of the rows, each get a feature, and the others share "
+        "one. --category gives every value a feature, and --ignore sets the column aside."
+    )
+    return [*_names(frame, column, [levels[code] for code in kept if levels[code] != OTHER_VALUES]), OTHER_VALUES]
 
 
 def _are_lists(levels: Iterable[str]) -> bool:
