@@ -18,13 +18,16 @@ extensions = [
     "sphinx_copybutton",
     "api_arguments",
     "command_options",
+    "formulas",
 ]
 exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 default_role = "py:obj"  # A name in backticks links to its page, where it has one.
 smartquotes_action = "D"  # Quotation marks are often those of code.
 
-myst_enable_extensions = ["colon_fence"]
+myst_enable_extensions = ["colon_fence", "dollarmath"]
+myst_dmath_allow_space = False  # As on GitHub, so that "$5 or $6" is text.
+myst_fence_as_directive = ["math"]
 myst_heading_anchors = 3
 
 autodoc_inherit_docstrings = False
@@ -35,6 +38,7 @@ napoleon_custom_sections = [("Attributes", "params_style")]
 
 html_theme = "furo"
 html_title = f"qnbmf {release}"
+html_math_renderer = "mathml"
 html_show_copyright = False
 html_static_path = ["_static"]
 html_css_files = ["site.css"]
