@@ -122,7 +122,7 @@ def end_epoch(state: State, settings: Settings) -> Tensor:
     if not settings.online:
         w_step(state, settings, epoch.statistics.all_reduce())
     errors = epoch.statistics.column_errors(stacked(state.basis, state.offset, state.blocks))
-    state.losses.append(settings.objective.loss(epoch.statistics, state.basis, state.offset))
+    state.losses.append(settings.objective.loss(epoch.statistics, state.basis, state.offset, errors))
     state.codes = StoredCodes.joined(epoch.codes) if epoch.codes else None
     if (memory := state.search) is not None:
         weighted = (errors * settings.objective.weights(errors)).sum().clamp_min(0)
@@ -165,7 +165,9 @@ def _noise(state: State, settings: Settings, batch: Batch) -> Tensor | None:
     if state.search is None or not (level := settings.schedule.noise_at(state.epoch)):
         return None
     draws = streams.uniform(batch.first, (len(batch), state.rank), settings.seed, state.epoch, _NOISE)
-    return level * state.search.error.double() * torch.special.ndtri(sent(draws, batch.rows.device).clamp_min_(1e-12))
+    return torch.special.ndtri(sent(draws, batch.rows.device).clamp_min_(1e-12)).mul_(
+        level * state.search.error.double()
+    )
 
 
 def _extrapolated(state: State, settings: Settings) -> Tensor:

@@ -145,7 +145,7 @@ def solve(
             codes[span] = torch.where(kept[:, None], start[span], codes[span])
             errors[span] = torch.where(kept, previous, errors[span])
     if noise is not None:
-        errors += 2 * (noise * codes).sum(dim=1)
+        errors += 2 * codes.double().mul_(noise).sum(dim=1)
     if objective.sparsity or objective.prior is not None:
         errors -= codes.double() @ objective.bit_costs(len(basis), rows.device)
     if objective.exclusivity:

@@ -90,10 +90,16 @@ class Objective:
         pull = self.shrinkage * (1 - statistics.known / statistics.count.clamp_min(1)) ** 8
         return pull if pull.any() else None
 
-    def loss(self, statistics: Statistics, basis: Tensor, offset: Tensor | None = None) -> Tensor:
-        """Return the loss of `basis` and `offset` on `statistics`, in float64. Autograd differentiates it."""
+    def loss(
+        self, statistics: Statistics, basis: Tensor, offset: Tensor | None = None, errors: Tensor | None = None
+    ) -> Tensor:
+        """Return the loss of `basis` and `offset` on `statistics`, in float64. Autograd can differentiate it.
+
+        A caller that already has each column's squared `errors` may pass them, to save their cost.
+        """
         factors = stacked(basis, offset, statistics.blocks)
-        loss = self.weights(basis) @ statistics.column_errors(factors) + self.alpha * basis.double().square().sum()
+        errors = statistics.column_errors(factors) if errors is None else errors
+        loss = self.weights(basis) @ errors + self.alpha * basis.double().square().sum()
         loss = loss + (statistics.uses * self.bit_costs(statistics.rank, basis.device)).sum()
         if self.exclusivity:
             pairs = statistics.gram[:, : statistics.rank, : statistics.rank].sum()

@@ -61,7 +61,7 @@ def correlate(rows: Tensor, basis: Tensor, rounded: Rounded | None = None) -> tu
     basis = basis.detach().double()
     if rounded:
         steps = _grid_step(cells.lengths(basis), basis.shape[1])[:, None]
-        return (rows @ (basis / steps).round_().to(rows).T).double() * steps.T, rounded.rows
+        return (rows @ (basis / steps).round_().to(rows).T).double().mul_(steps.T), rounded.rows
     if rows.is_sparse:
         return (rows := rows.double()) @ basis.T.contiguous(), cells.lengths(rows).square()
     if _is_mostly_zero(rows):
@@ -75,11 +75,13 @@ def correlate(rows: Tensor, basis: Tensor, rounded: Rounded | None = None) -> tu
 
 
 def add_sums(cross: Tensor, squares: Tensor, rows: Tensor, codes: Tensor, rounded: Rounded | None = None) -> None:
-    """Add codesᵀ @ rows to `cross`, and each column's sum of squares to `squares`. `codes` are float64."""
+    """Add codesᵀ @ rows to `cross`, and each column's sum of squares to `squares`."""
     if rounded:
-        cross += codes.to(rows).T @ rows
+        cross += (codes.to(rows).T @ rows).double()
         squares += rounded.columns
-    elif rows.is_sparse:
+        return
+    codes = codes.double()
+    if rows.is_sparse:
         cross += ((rows := rows.double()).T @ codes).T
         squares += cells.sums(cells.changed(rows, torch.square), dim=0)
     elif _is_mostly_zero(rows):

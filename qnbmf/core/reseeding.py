@@ -28,9 +28,10 @@ def reseed(
     twins = ((gram == uses) & (gram == uses[:, None]) & (uses > 0)).triu(1)
     idle = (uses == 0) | ~basis.any(dim=1)
     constant = torch.zeros_like(idle) if offset is None else (uses == everyone) & ~idle
-    if not (weak or may_hold(idle | constant) or may_hold(twins)):
+    needed = rank if may_hold(idle | constant) or may_hold(twins) else int(weak)  # At most so many seeds.
+    if not needed:
         return idle
-    rows, codes = (column.to(basis) for column in worst.all_gather() or (basis[:0], gram[:0]))
+    rows, codes = (column[:needed].to(basis) for column in worst.all_gather() or (basis[:0], gram[:0]))
     residuals = rows.double() - codes.double() @ basis.double()
     if offset is not None:
         residuals -= offset

@@ -11,6 +11,7 @@ from qnbmf.core.products import Rounded, add_sums
 from qnbmf.errors import InputError
 
 _MAX_GAP_BYTES = 4e9
+_EXACT_COUNT = 2**24  # Up to this many binary codes, float32 gives HᵀH exactly, and twice as fast.
 _OUTER_CELLS = 2**22  # Of the codes' outer products, built at a time.
 
 
@@ -56,13 +57,15 @@ class Statistics:
         self, rows: Tensor, codes: Tensor, block: int = 0, rounded: Rounded | None = None, is_complete: bool = False
     ) -> None:
         """Add rows of one block, with their codes. `rounded` and `is_complete` are as in `Batch`."""
-        codes = torch.nn.functional.pad(codes.double(), (0, self.gram.shape[1] - self.rank), value=1)
+        is_countable = not codes.is_floating_point() and len(codes) <= _EXACT_COUNT
+        codes = codes.float() if is_countable else codes.double()
+        codes = torch.nn.functional.pad(codes, (0, self.gram.shape[1] - self.rank), value=1)
         self.count += len(rows)
         self.known += len(rows)
         if not is_complete and cells.has_missing(rows):
-            self._add_gaps(cells.missing(rows), codes, block)
+            self._add_gaps(cells.missing(rows), codes.double(), block)
             rows = cells.changed(rows, torch.nan_to_num)
-        self.gram[block].addmm_(codes.T, codes)
+        self.gram[block] += (codes.T @ codes).double()
         add_sums(self.cross[block], self.squares, rows, codes, rounded)
 
     def plus(self, other: Self, weight: float = 1.0) -> Self:

@@ -50,7 +50,8 @@ def new_tree(rank: int) -> tuple[Any, ...]:
 
 
 @device
-def _six_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> Any:
+def six_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> Any:
+    """Return the products of six rows of `matrix`, from `row` on, with the first `length` entries of one vector."""
     a = b = c = d = e = f = spread(0.0, vectors)
     for j in range(length):
         x = load(vectors, (vector, j))
@@ -66,7 +67,7 @@ def _six_dots(matrix: Any, row: int, vectors: Any, vector: int, length: int) -> 
 @device
 def _sweep(gram: Any, work: Any, rank: int, pace: float, bend: float, price: float) -> None:
     for top in range(0, rank, 6):
-        a, b, c, d, e, f = _six_dots(gram, top, work, RELAXED, rank)
+        a, b, c, d, e, f = six_dots(gram, top, work, RELAXED, rank)
         for i in range(top, min(top + 6, rank)):
             x, rate = load(work, (RELAXED, i)), pace * load(work, (INVERSE, i))
             gradient = a + (load(work, (SHIFT, i)) * (x - 0.5) - load(work, (TARGET, i)))
@@ -185,7 +186,7 @@ def factorize(grams: Any, first: int, end: int, matrix: Any, work: Any, rank: in
         store(matrix, (j, j), root)
         inverse = 1.0 / root
         for top in range(j + 1, rank + 1, 6):
-            dots = _six_dots(matrix, top, matrix, j, j)
+            dots = six_dots(matrix, top, matrix, j, j)
             for n in range(6):
                 store(matrix, (top + n, j), (load(work, (COLUMN, top + n)) - dots[n]) * inverse)
         for i in range(j + 1, rank):

@@ -133,15 +133,18 @@ class Search:
         scales = convex.diagonals.max(axis=1, keepdims=True)
         # The d of an indefinite G is large, and is moved into G, but for a little that the trees may vary.
         moved = np.where(convex.indefinite[:, None], convex.shifts - 0.01 * convex.diagonals, 0)
-        shifts, targets = (convex.shifts - moved) / scales, (correlations + moved / 2) / scales
+        shifts = (convex.shifts - moved) / scales
+        targets = (correlations + moved / 2 if moved.any() else correlations) / scales
         if convex.lone.any():  # Those variables are decided, and so must be the firmest.
             shifts, targets = np.where(convex.lone, 0, shifts), np.where(convex.lone, np.sign(targets), targets)
         self._shifts = shifts.clip(_TINY).astype(np.float32)
-        self._targets = targets.clip(-2 * rank, 2 * rank).astype(np.float32)  # Beyond, a variable is decided anyway.
+        self._targets = np.empty(targets.shape, np.float32)
+        targets.clip(-2 * rank, 2 * rank, out=self._targets)  # Beyond, a variable is decided anyway.
         self._grams = np.divide(convex.grams, scales[:, None], out=np.empty(convex.grams.shape, np.float32))
         self._grams[:, range(rank), range(rank)] = (convex.grams.diagonal(axis1=1, axis2=2) + moved) / scales
         self._blocks, self._correlations = in_blocks(convex.grams[:, :rank]), correlations
-        level = (self._targets * ~convex.lone).sum(axis=1) / self._grams.sum(axis=2).sum(axis=1).clip(_TINY)
+        coupled = self._targets * ~convex.lone if convex.lone.any() else self._targets
+        level = coupled.sum(axis=1) / self._grams.sum(axis=2).sum(axis=1).clip(_TINY)
         self.points = np.repeat(level.clip(0, 1)[:, None], rank, axis=1)
         self.codes, self.proven = start.copy(), np.zeros(len(start), np.bool_)
         self.prospects = np.zeros(len(start))
@@ -152,11 +155,12 @@ class Search:
             return
         rank, is_shared = self.codes.shape[1], len(self._grams) == 1
         window, side = min(plan.window, rank), min(plan.window, rank) if is_shared else rank
-        own = slice(None) if is_shared or len(rows) == len(self.codes) else rows
+        taken = slice(None) if len(rows) == len(self.codes) else rows  # A slice copies nothing.
+        own = slice(None) if is_shared else taken
         grams, blocks = self._grams[own], self._blocks[own]
-        points, codes = self.points[rows], self.codes[rows]
-        problem = grams, self._shifts[own], self._targets[rows], points, plan.schedule
-        original, out = (blocks, self._correlations[rows], codes), (self.proven[rows], np.empty(len(rows)))
+        points, codes = self.points[taken], self.codes[taken]
+        problem = grams, self._shifts[own], self._targets[taken], points, plan.schedule
+        original, out = (blocks, self._correlations[taken], codes), (self.proven[taken], np.empty(len(rows)))
         steps = lockstep.shape_of_beam(window, plan.width), _ONLY_GRADIENT, plan.bend, plan.patience
 
         def arguments() -> tuple[Any, ...]:
@@ -167,5 +171,5 @@ class Search:
 
         seconds = 2e-11 * (len(plan.schedule) * rank**2 + window**3) + 1e-9 * window * (30 + plan.width)
         over_rows(window_search, len(rows), arguments, seconds, 4 * seconds, together=_ROWS)
-        self.points[rows], self.codes[rows], self.proven[rows] = points, codes, out[0]
-        self.prospects[rows] = out[1]
+        self.points[taken], self.codes[taken] = points, codes
+        self.proven[taken], self.prospects[taken] = out
