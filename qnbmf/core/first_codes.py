@@ -11,6 +11,7 @@ from qnbmf.core.objective import Objective
 from qnbmf.preprocessing.pca import principal_axes
 
 _TURNS, _SKEWING_TURNS = 36, 12
+_TURNED_RANK = 64  # Above this, a turn is dear, and a start's rows tell less and less of the components.
 _TIE = 1e-4  # A relative difference that rounding can make.
 
 
@@ -59,11 +60,13 @@ def rotated_codes(rows: Tensor, rank: int, objective: Objective, seed: int) -> T
     """
     white, draws = _white_components(rows, rank, seed), _draws(rows, rank, seed)
     are_rare = objective.prior is not None and bool((torch.as_tensor(objective.prior) < 0.5).all())
-    found, skewing = white.shape[1], _TURNS if are_rare else _SKEWING_TURNS
+    found = white.shape[1]
+    turns = max(_SKEWING_TURNS // 3, round(_TURNS * (_TURNED_RANK / max(found, _TURNED_RANK)) ** 2))
+    skewing = turns if are_rare else min(turns, _SKEWING_TURNS)
     values = draws[:, :found]
     for _ in range(skewing):
         values = white @ (rotation := _nearest_rotation(white.T @ values.clamp_min(0).square()))
-    values = white @ _towards_two_values(white, rotation, _TURNS - skewing)
+    values = white @ _towards_two_values(white, rotation, turns - skewing)
     codes = (draws > 0).to(rows)
     codes[:, :found] = _upper_cluster(values * _orientations(values, rows, objective))
     if not objective.offset:

@@ -15,8 +15,8 @@ import torch
 from torch import Tensor
 
 from qnbmf import cells, distributed, optim
-from qnbmf.annealers import AutoAnnealer
-from qnbmf.core import alternation, starts, streams
+from qnbmf.annealers import AutoAnnealer, GreedyAnnealer
+from qnbmf.core import alternation, coding, starts, streams
 from qnbmf.core.drawing import check_not_empty, draw
 from qnbmf.core.objective import Objective
 from qnbmf.core.placement import plain_torch
@@ -35,9 +35,12 @@ ONE_PIECE = MOST_ROUNDED_ROWS  # Up to this many rows, every step takes them all
 
 _POOL = 4  # A stream of random numbers.
 _POOL_CELLS = 2**26
-_PIECES, _ROWS_PER_PART, _FEWEST_ROWS = 8, 16, 1024  # In the pool, and in a piece.
+_POOL_ROWS_PER_PART, _FEWEST_POOL_ROWS = 128, 8192
+_ROWS_PER_PART, _FEWEST_ROWS = 8, 1024  # In a piece.
 _DOUBLINGS = (0.6, 0.88)  # After each of these fractions of a round, a step takes twice as many pieces.
-_SWEEPS = 4
+_FEWEST_SWEEPS, _MOST_SWEEPS, _PARTS_PER_SWEEP = 4, 16, 12  # With more parts, the W step converges more slowly.
+_CHEAP_RANK = 48  # Up to this, a narrow beam costs little more than a descent.
+_DESCENT, _TRIAL_ROWS, _NEARLY = GreedyAnnealer(patience=10), 256, 1.08
 
 
 @plain_torch
@@ -52,7 +55,8 @@ def initialize(state: State, settings: Settings, batches: Iterable[Batch], watch
     if state.blocks > 1:
         raise InputError("subset_steps needs a model with one basis. Use search_epochs.")
     size = min(ONE_PIECE, max(_FEWEST_ROWS, _ROWS_PER_PART * state.rank))
-    most = min(_PIECES * size, max(2 * state.rank, _POOL_CELLS // state.basis.shape[1]))
+    wanted = max(_FEWEST_POOL_ROWS, _POOL_ROWS_PER_PART * state.rank)
+    most = min(wanted, max(2 * state.rank, _POOL_CELLS // state.basis.shape[1]))
     drawn = draw(batches, most, settings.seed, _POOL)
     check_not_empty(drawn.total)
     pool = drawn.rows[0] if drawn.total > most else _shuffled_by_value(drawn.rows[0], settings.seed)
@@ -92,19 +96,26 @@ def _search(state: State, settings: Settings, pieces: list[_Piece], total: int, 
         settings,
         schedule=schedule,
         optimizer=functools.partial(optim.CoordinateDescent, upper=upper),
-        steps=_SWEEPS,
+        steps=min(_MOST_SWEEPS, max(_FEWEST_SWEEPS, state.rank // _PARTS_PER_SWEEP)),
         online=False,
         keep_better=False,
         warm_start=len(pieces) == 1,
     )
     memory = SearchMemory(state.basis, state.offset)
-    own, solver = State(state.basis, state.offset, memory), AutoAnnealer(nodes=16 * state.rank, width=0, reads=0)
-    subsets = list(_subsets(pieces, schedule.search_epochs))
+    own, subsets = State(state.basis, state.offset, memory), list(_subsets(pieces, schedule.search_epochs))
     starts.initialize(own, settings, subsets[0])
+    beam = AutoAnnealer(nodes=16 * state.rank, width=0, reads=0)
+    may_descend = _descent_suffices(own, settings.objective, pieces[0][0].rows, beam)
     for step in tracked(range(schedule.length), "Learning from subsets"):
         subset, was_leading = subsets[step % len(subsets)], watch is not None and memory.is_leading
-        objective = _for_fraction(settings.objective, sum(map(len, subset)) / total)
-        errors = alternation.step(own, dataclasses.replace(settings, objective=objective), subset.copy, solver)
+        present = dataclasses.replace(
+            settings, objective=_for_fraction(settings.objective, sum(map(len, subset)) / total)
+        )
+        if may_descend and step % len(subsets) < _DOUBLINGS[0] * len(subsets):
+            from_zero = dataclasses.replace(present, warm_start=False)  # A descent would hardly leave the last codes.
+            errors = alternation.step(own, from_zero, subset.copy, _DESCENT)
+        else:
+            errors = alternation.step(own, present, subset.copy, beam)
         assert own.statistics is not None
         if watch:
             error = (errors.sum() / own.statistics.squares.sum()).nan_to_num(posinf=0).clamp_min(0).sqrt()
@@ -112,6 +123,17 @@ def _search(state: State, settings: Settings, pieces: list[_Piece], total: int, 
     assert own.statistics is not None
     if len(settings.objective.bit_costs(state.rank, state.basis.device).unique()) == 1:  # No prior tells parts apart.
         state.basis.copy_(state.basis[_by_use(own.statistics.uses[0], state.basis)])
+
+
+def _descent_suffices(state: State, objective: Objective, rows: Tensor, beam: AutoAnnealer) -> bool:
+    """Whether the noisy steps can take a cheap descent, because it codes some `rows` nearly as well as the `beam`.
+
+    It does where parts overlap little, as strokes do. Where they overlap much, a descent leaves most parts unused.
+    """
+    if state.rank <= _CHEAP_RANK or not rows.is_cpu:
+        return False
+    trial = functools.partial(coding.solve, cells.selected(rows, slice(_TRIAL_ROWS)), *state.block(0), objective)
+    return bool(trial(_DESCENT).errors.sum() <= _NEARLY * trial(beam).errors.sum())
 
 
 def _subsets(pieces: list[_Piece], steps: int) -> Iterator[list[Batch]]:

@@ -8,6 +8,8 @@ import scipy.sparse
 import torch
 
 from qnbmf import core
+from qnbmf.annealers import GreedyAnnealer
+from qnbmf.annealers.kernels.sweeps import swept
 from qnbmf.core import products, subsets
 from qnbmf.errors import InputError
 from qnbmf.optim import CoordinateDescent
@@ -105,3 +107,29 @@ def test_sweeps_from_one_gradient_equal_separate_steps(offset):
     data, options = planted(200)[0], {"epochs": 1, "steps": 3, "alpha": 1, "offset": offset, "start": "random"}
     one, many = (core.factorize(data, 6, optimizer=kind, **options) for kind in (CoordinateDescent, Stepwise))
     np.testing.assert_allclose(one.basis, many.basis, atol=1e-5)
+
+
+@pytest.mark.parametrize(("shared", "descents"), [(0, 7), (20, 0)])
+def test_the_noisy_steps_take_a_descent_only_where_parts_overlap_little(shared, descents, monkeypatch):
+    rng, sizes, solve = np.random.default_rng(0), [], GreedyAnnealer.solve
+    parts = np.kron(np.eye(50), np.ones(3)) + shared * rng.random((50, 3)) @ rng.random((3, 150))
+    data = (rng.random((1000, 50)) < 0.3) @ parts + 0.3 * rng.random((1000, 150))
+    monkeypatch.setattr(GreedyAnnealer, "solve", lambda self, batch: sizes.append(len(batch)) or solve(self, batch))
+    core.factorize(data, 50, epochs=0, subset_steps=11)
+    assert sizes.count(len(data)) == descents
+
+
+@pytest.mark.parametrize("is_shared", [True, False])
+@pytest.mark.parametrize(("rank", "features"), [(1, 1), (6, 8), (13, 21)])
+def test_the_kernels_sweeps_equal_a_loop_over_the_entries(rank, features, is_shared):
+    rng = np.random.default_rng(0)
+    codes = rng.random((1 if is_shared else features, 40, rank)) < 0.5
+    hessians = np.einsum("fni,fnj->fij", codes, codes, dtype=float)
+    basis, gradient = rng.random((rank, features)), 20 * rng.normal(size=(rank, features))
+    weights, ridges, expected = 0.5 + rng.random(features), rng.random(features), basis.copy()
+    for column in range(features):
+        hessian = weights[column] * hessians[column % len(hessians)] + ridges[column] * np.eye(rank)
+        for part in 3 * list(range(rank)):
+            slope = gradient[part, column] + hessian[part] @ (expected - basis)[:, column]
+            expected[part, column] = np.clip(expected[part, column] - slope / hessian[part, part], 0, 1.5)
+    np.testing.assert_allclose(swept(basis, gradient, hessians, weights, ridges, (0, 1.5), 3), expected, atol=1e-12)
