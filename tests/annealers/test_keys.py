@@ -2,11 +2,12 @@
 
 import functools
 
+import dimod
 import numpy as np
 import pytest
 from dwave.embedding.chain_breaks import MinimizeEnergy, majority_vote, weighted_random
 from dwave.embedding.chain_strength import uniform_torque_compensation
-from dwave.system import EmbeddingComposite, FixedEmbeddingComposite
+from dwave.system import CutOffComposite, EmbeddingComposite, FixedEmbeddingComposite, LazyFixedEmbeddingComposite
 
 from qnbmf.annealers import DimodAnnealer, DWaveAnnealer, to_bqms
 from qnbmf.annealers.service.keys import spellings
@@ -54,6 +55,31 @@ def test_settings_that_shape_the_answers_do_not():
     assert not is_shared(embedded(chain_strength=torque(2)), embedded(chain_strength=torque(3)))
     assert not is_shared(embedded(chain_break_method=majority_vote), embedded(chain_break_method=weighted_random))
     assert not is_shared(fixed(0), fixed(1))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda sampler, size: dimod.TruncateComposite(sampler, size),
+        lambda sampler, size: CutOffComposite(sampler, size / 100),
+        lambda sampler, size: EmbeddingComposite(sampler.child, embedding_parameters={"tries": size}),
+    ],
+)
+def test_the_arguments_of_a_composite_decide_whether_answers_are_shared(wrap):
+    def annealer(size):
+        return DimodAnnealer(wrap(EmbeddingComposite(Chip()), size), 2, paid=True)
+
+    assert is_shared(annealer(1), annealer(1))
+    assert not is_shared(annealer(1), annealer(2))
+
+
+@pytest.mark.parametrize(
+    "wrap", [LazyFixedEmbeddingComposite, lambda qpu: dimod.TrackingComposite(EmbeddingComposite(qpu))]
+)
+def test_a_composite_that_has_been_used_shares_its_answers_with_a_new_one(wrap):
+    used = DimodAnnealer(wrap(Chip()), 2, paid=True)
+    assert is_shared(used, used)
+    assert is_shared(used, DimodAnnealer(wrap(Chip()), 2, paid=True))
 
 
 def key(value):

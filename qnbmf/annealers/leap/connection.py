@@ -1,5 +1,6 @@
 """Building a sampler, and telling what it is made of."""
 
+import inspect
 import pkgutil
 from collections.abc import Mapping
 from typing import Any
@@ -98,15 +99,31 @@ def tokens(sampler: Any) -> list[Any]:
 
 
 def identity(sampler: Any) -> Any:
-    """Return what tells this sampler's answers from another's: its classes, solvers, endpoints and fixed embeddings.
+    """Return what tells this sampler's answers from another's: its classes, solvers, endpoints and composites.
 
     A solver on Leap is known by its name, so that its answers stay good when its working graph changes.
     """
     classes, solvers, endpoints = former_identity(sampler)
     names = [layer.solver.name for layer in connected(sampler)]
-    fixed = require("dwave.system", "dwave").FixedEmbeddingComposite
-    embeddings = [dict(layer.embedding) for layer in layers(sampler) if isinstance(layer, fixed)]
-    return classes, names or solvers, endpoints, embeddings
+    composite = require("dimod", "dwave").Composite
+    settings = [_settings_of(layer) for layer in layers(sampler) if isinstance(layer, composite)]
+    return classes, names or solvers, endpoints, settings
+
+
+def _settings_of(composite: Any) -> dict[str, Any]:
+    """Return the plain data that a composite has kept of its constructor's arguments, and none of its changing state.
+
+    Ocean keeps an argument under its own name, with or without an underscore, or among some keywords.
+    """
+    arguments = inspect.signature(type(composite)).parameters
+    settings = {
+        name: plain(value)
+        for name, value in vars(composite).items()
+        if (name.lstrip("_") in arguments or name.endswith("_kwargs")) and not callable(value)
+    }
+    if isinstance(composite, require("dwave.system", "dwave").FixedEmbeddingComposite):
+        settings["embedding"] = dict(composite.embedding)
+    return settings
 
 
 def former_identity(sampler: Any) -> Any:
