@@ -35,28 +35,35 @@ _SETTINGS = {
 
 @dataclass(frozen=True)
 class DWaveAnnealer(SamplerAnnealer):
-    """A D-Wave QPU, with as many different QUBOs in each call as the chip holds.
+    """Solves QUBOs on a D-Wave quantum annealer (a QPU), placing as many side by side as the chip holds.
 
-    A row's code is its read of least energy, with broken chains settled by majority vote. Nothing improves it further.
+    Each variable is represented by a chain of qubits, and takes the value of their majority. For each QUBO, the read
+    with the lowest energy is returned, without any further improvement. It needs the `dwave` extra, and a real QPU
+    costs money.
 
     Args:
-        sampler: A `DWaveSampler` or a `MockDWaveSampler`. By default, the largest QPU that the account offers, with the
-            token from DWAVE_API_TOKEN or D-Wave's configuration file.
-        solver: The name of the QPU, if no `sampler` is given.
-        reads: Anneals for each QUBO. More than one call allows are spread over several.
-        chain_strength: The prefactor of uniform torque compensation, which is applied to each QUBO apart.
+        sampler: A `DWaveSampler`, or a `MockDWaveSampler` for a free rehearsal. By default, the largest QPU that your
+            account offers, with the token from the environment variable DWAVE_API_TOKEN or from D-Wave's configuration
+            file.
+        solver: The name of the QPU to use, if you pass no `sampler`.
+        reads: The number of anneals for each QUBO. If one call does not allow so many, they are spread over several.
+        chain_strength: How strongly the qubits of a chain are coupled, relative to the QUBO's own couplings. It is the
+            prefactor of Ocean's uniform torque compensation, applied to each QUBO separately.
         anneal_microseconds: The length of a forward anneal. By default, the solver's own.
-        reverse: Anneal in reverse from the "previous" codes (forward where there are none, as in validation), or from
-            the rounded "relaxation" over [0, 1].
-        reversal: A reverse anneal goes back to s = 1 − reversal.
-        hold_microseconds: How long it stays there.
-        timeout: Seconds to wait for one call.
-        anneal_schedule: Points [microseconds, s]. One that begins at s = 0 serves the forward anneals, and one that
-            begins at s = 1 the reverse ones.
-        embeddings: Your own, in place of the cliques that would be searched for: each maps the variables 0 to rank − 1
-            to chains of qubits. A call runs one QUBO on each, so they share no qubit.
-        spin_reversal_transforms: Spread the reads over this many calls, each with a random half of the spins reversed.
-        parameters: Further parameters of the solver, such as `readout_thermalization`.
+        reverse: Turns on reverse annealing, which searches near a starting code. With "previous", that is the sample's
+            code from the previous epoch, and a sample without one is annealed forward. With "relaxation", it is the
+            rounded solution of the QUBO with variables between 0 and 1.
+        reversal: How far a reverse anneal goes back. The anneal fraction s falls from 1 to 1 − reversal.
+        hold_microseconds: How long a reverse anneal pauses there, before it returns to s = 1.
+        timeout: The most seconds to wait for one call.
+        anneal_schedule: Your own schedule, as a list of points [microseconds, s]. One that starts at s = 0 is used for
+            forward anneals, and one that starts at s = 1 for reverse anneals.
+        embeddings: Your own embeddings, instead of those that would be searched for. Each is a dictionary from the
+            variables 0 to rank − 1 to their chains of qubits. A call runs one QUBO on each, so they must not share a
+            qubit.
+        spin_reversal_transforms: Divide the reads among this many calls, each with a random half of the spins reversed.
+            This averages out systematic errors of the chip.
+        parameters: Any further parameters of the solver, such as `readout_thermalization`.
     """
 
     sampler: Any = field(default=None, repr=False)
@@ -93,9 +100,15 @@ class DWaveAnnealer(SamplerAnnealer):
         if self.anneal_schedule is not None:
             vars(self)["anneal_schedule"] = schedule = limits.as_schedule(self.anneal_schedule)
             if schedule[0][1] == 1 and not self.reverse:
-                raise InputError("This anneal_schedule begins at s = 1. Set `reverse`, to say where it starts from.")
+                raise InputError(
+                    "This anneal_schedule begins at s = 1, so it is a reverse anneal and needs a starting code. "
+                    'Set `reverse` to "previous" or "relaxation".'
+                )
             if schedule[0][1] == 0 and (self.anneal_microseconds is not None or self.reverse == "relaxation"):
-                raise InputError('A forward anneal_schedule goes with neither anneal_microseconds nor "relaxation".')
+                raise InputError(
+                    "This anneal_schedule begins at s = 0, so it defines the forward anneals. It works with neither "
+                    'anneal_microseconds, which sets their length too, nor reverse="relaxation", which makes none.'
+                )
         if self.embeddings is not None:
             vars(self)["embeddings"] = limits.as_embeddings(self.embeddings)
 
@@ -241,7 +254,10 @@ class DWaveAnnealer(SamplerAnnealer):
             turn, held = 1 - self.reversal, _RAMP + self.hold_microseconds
             points = own or [[0.0, 1.0], [_RAMP, turn], [held, turn], [held + _RAMP, 1.0]]
             return {"anneal_schedule": points, "reinitialize_state": True} | self.parameters
-        forward = self.parameters | {"anneal_schedule": own, "annealing_time": self.anneal_microseconds}
+        length = self.anneal_microseconds
+        if self.reverse and "h_gain_schedule" in self.parameters and length is None and not own:
+            length = self._anneal(True)["anneal_schedule"][-1][0]  # One gain schedule must end with both kinds.
+        forward = self.parameters | {"anneal_schedule": own, "annealing_time": length}
         return {name: value for name, value in forward.items() if value is not None and name != "reinitialize_state"}
 
     def _kinds_of_anneal(self) -> list[dict[str, Any]]:

@@ -80,7 +80,10 @@ def test_an_embedding_needs_only_the_couplers_that_the_qubos_use():
         ({"parameters": {"num_reads": 5}}, "`reads`"),
         ({"parameters": {"h_gain_schedule": [[0, 1], [30, 0]]}}, "ends at 30.* at 20"),
         ({"parameters": {"h_gain_schedule": [[0, 1], [10, 0]]}}, "ends at 10.* at 20"),
-        ({"parameters": {"h_gain_schedule": [[0, 1], [30, 0]]}, "reverse": "previous"}, "at 20.*anneal_microseconds"),
+        (
+            {"parameters": {"h_gain_schedule": [[0, 1], [30, 0]]}, "reverse": "previous", "anneal_microseconds": 20},
+            "at 20.*both the forward and the reverse",
+        ),
         ({"parameters": {"h_gain_schedule": [[0, 1], [20, 0]]}, "reverse": "previous"}, "ends at 20.* at 30"),
         ({"parameters": {"h_gain_schedule": [[1, 1], [20, 0]]}}, "rise from 0"),
         ({"parameters": {"h_gain_schedule": [[0, 9], [20, 0]]}}, "gain from -3 to 3, not 9"),
@@ -114,7 +117,7 @@ def test_an_anneal_offset_must_lie_in_its_qubits_range():
 
 @pytest.mark.parametrize(
     "settings",
-    [{"anneal_microseconds": 30}, {"reverse": "relaxation"}, {"reverse": "previous", "anneal_microseconds": 30}],
+    [{"anneal_microseconds": 30}, {"reverse": "relaxation"}, {"reverse": "previous"}],
 )
 def test_a_gain_schedule_that_ends_with_every_anneal_is_sent(leap, settings):
     gains = [[0, 0], [30, 1]]

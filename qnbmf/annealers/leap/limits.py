@@ -65,8 +65,7 @@ def _check_gains(qpu: Any, points: Any, length: float) -> None:
     if not np.isclose(times[-1], length):
         raise InputError(
             f"h_gain_schedule ends at {times[-1]:g} microseconds, and must end with the anneal, at {length:g}. "
-            'With reverse="previous", QUBOs without a previous code are annealed forward, so give those anneals the '
-            "same length with anneal_microseconds."
+            'With reverse="previous", this holds for both the forward and the reverse anneals.'
         )
     if len(times) > (most := qpu.properties.get("max_h_gain_schedule_points", np.inf)):
         raise InputError(f"This solver takes an h_gain_schedule of at most {most} points, not {len(times)}.")
