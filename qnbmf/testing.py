@@ -84,11 +84,15 @@ def tolerance(batch: QuboBatch) -> float:
 
 
 class Conformance:
-    """The suite. Subclass it as `TestSomething`, with a fixture named `annealer`.
+    """A set of pytest tests that check whether an annealer behaves as the models expect.
+
+    To test your own annealer, write a subclass whose name begins with `Test`, and give it a fixture named `annealer`
+    that returns yours. The tests compare its answers with brute force on small QUBOs, including awkward ones such as
+    duplicate parts and coefficients that are all 0.
 
     Attributes:
-        finds_small_optima: Whether the annealer must reach the optimum of five variables. A row that it calls proven
-            must always be optimal.
+        finds_small_optima: Whether the annealer must find the optimum of QUBOs with five variables. Set it to false for
+            a rough solver. A code that the annealer calls proven must be optimal in either case.
     """
 
     finds_small_optima: ClassVar[bool] = True

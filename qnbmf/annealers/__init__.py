@@ -1,4 +1,4 @@
-"""The H step: solvers from a `QuboBatch` to a `Solution`. A vendor's SDK is imported on first use."""
+"""Annealers: the solvers that find each sample's binary code. A vendor's library is imported on first use."""
 
 from typing import Any
 

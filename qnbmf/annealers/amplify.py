@@ -27,12 +27,17 @@ _TIMES = ("execution_time", "response_time", "total_time")
 
 @dataclass(frozen=True)
 class AmplifyAnnealer(ServiceAnnealer):
-    """Sends each row to an Amplify client, with several requests under way at once.
+    """Solves QUBOs on Fixstars Amplify, a paid service. Each QUBO is one request, and several are sent at once.
+
+    It needs the `amplify` extra. A request that fails after it may have run is not repeated, since it could be billed
+    twice. The training run stops instead, and running it again takes the earlier answers from the cache.
 
     Args:
-        client: Any Amplify client. By default Amplify AE, with the token from AMPLIFY_TOKEN.
-        time_limit_ms: Amplify AE's time for each QUBO, if no `client` is given. By default 1,000.
-        budget: Seconds of solver time that this process may buy through Amplify, over all its runs.
+        client: Any Amplify client. By default, the Amplify Annealing Engine, with the token from the environment
+            variable AMPLIFY_TOKEN.
+        time_limit_ms: The milliseconds that the Annealing Engine spends on each QUBO, 1,000 by default. If you pass a
+            `client`, set the limit in its parameters instead.
+        budget: The most seconds of solver time that this Python process may buy through Amplify, over all its runs.
     """
 
     client: Any = field(default=None, repr=False)

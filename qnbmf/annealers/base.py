@@ -14,18 +14,23 @@ from qnbmf.spending import Meter, Recorder
 
 
 class Annealer(ABC):
-    """Finds a low-energy code for each row of a `QuboBatch`.
+    """The base class of annealers, the solvers that find a low-energy code for each QUBO of a `QuboBatch`.
 
-    A subclass is a frozen dataclass of settings that implements `solve`. Models also take any plain callable from a
-    `QuboBatch` to a `Solution`. Either reads the batch's terms as NumPy arrays, whatever its device. One that works on
-    the device reads `QuboBatch.tensors` instead.
+    To write one, make a frozen dataclass whose fields are its settings, and implement `solve`. You can then choose it
+    in a config. In Python, models also accept any plain function from a `QuboBatch` to a `Solution`.
+
+    A batch gives its coefficients as NumPy arrays, even if they are on a GPU. An annealer that works on the GPU itself
+    can read `QuboBatch.tensors` instead, which avoids the copy.
 
     Attributes:
-        never_worse: Whether no row's code is ever worse than `QuboBatch.start`, so that callers need not compare.
-        allows_stand_ins: Whether a fit may give its early steps, which need no good codes, to cheaper local searches.
-            An annealer that is paid for, or that is itself under study, leaves this false and answers every step.
-        descent: If the annealer is nothing but our steepest descent from zero, its patience. A caller with millions of
-            small QUBOs may then run the same descent inside a kernel of its own.
+        never_worse: Set it to true if the annealer never returns a worse code than the one in `QuboBatch.start`. The
+            model can then skip comparing the two.
+        allows_stand_ins: Set it to true if training may use a cheaper local search for its early steps, where rough
+            codes are good enough. While it is false, this annealer solves every QUBO, which is what you want when you
+            study it.
+        descent: None, unless the annealer does nothing but qnbmf's steepest descent from a code of zeros. It is then
+            the patience of that descent, and a model with millions of small QUBOs may run the same descent in faster
+            code of its own.
     """
 
     never_worse: ClassVar[bool] = False
@@ -51,7 +56,11 @@ class Annealer(ABC):
         return None
 
     def __call__(self, batch: QuboBatch) -> Solution:
-        """Solve `batch`, and time it without compiling. Unless `solve` says otherwise, it is one call of annealing."""
+        """Solve `batch`, and return the solution with the time that it took.
+
+        Time spent compiling is left out. Unless `solve` reports its own figures, the whole time counts as one call of
+        annealing, and none of it as billed.
+        """
         began = clock()
         solution = self.solve(batch) if len(batch) else Solution.of(batch, np.zeros((0, batch.rank)))
         seconds = clock() - began
@@ -60,17 +69,20 @@ class Annealer(ABC):
 
     @abstractmethod
     def solve(self, batch: QuboBatch) -> Solution:
-        """Answer a batch of at least one row, through `Solution.of`."""
+        """Find a code for each QUBO of `batch`, which is never empty, and return `Solution.of(batch, codes)`."""
 
     def traceable_codes(self, gram: Tensor, correlation: Tensor) -> Tensor | None:
-        """Return the codes for `gram` and `correlation` by tensor operations alone, or None if this annealer cannot."""
+        """Return the codes for `gram` and `correlation` using only tensor operations, so that a model can be exported.
+
+        An annealer that cannot work this way returns None.
+        """
         return None
 
 
 def describe(annealer: Callable[[QuboBatch], Solution]) -> dict[str, Any]:
-    """Return an annealer's name and settings as plain data, for the record.
+    """Return the name and the settings of `annealer` as a dictionary of plain values, as checkpoints store them.
 
-    Of a sampler or a client only the type is given, since the object may hold a token.
+    A sampler or a client appears only as the name of its class, because the object may hold an API token.
     """
 
     def plain(value: Any) -> Any:

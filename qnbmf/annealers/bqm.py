@@ -30,7 +30,11 @@ def to_bqm(batch: QuboBatch, row: int) -> Any:
 
 
 def to_bqms(batch: QuboBatch) -> list[Any]:
-    """Return each row of `batch` as a `dimod.BinaryQuadraticModel` of the variables 0 to rank − 1, with its offset."""
+    """Convert each QUBO of `batch` to a `dimod.BinaryQuadraticModel`, for use with any dimod sampler.
+
+    The variables are numbered from 0 to rank − 1. Each model includes the QUBO's constant term, so it gives the same
+    energies as the batch.
+    """
     return [to_bqm(batch, row) for row in range(len(batch))]
 
 

@@ -26,12 +26,16 @@ class Answer(NamedTuple):
 
 @dataclass(frozen=True)
 class GurobiSolver(Annealer):
-    """Solves each row to a gap of zero, from its previous code if it has one.
+    """Solves each QUBO with Gurobi's branch and bound, until the code is proven optimal or the time runs out.
+
+    The search starts from the sample's previous code, if it has one. It needs the `gurobi` extra, whose free licence
+    allows ranks up to 200.
 
     Args:
-        time_limit: Seconds for each QUBO, after which the best code so far is taken, unproven. None for no limit.
-        threads: Threads for each QUBO, or 0 for Gurobi's choice.
-        seed: Joins the model's seed.
+        time_limit: The most seconds to spend on one QUBO, or None for no limit. After that, the best code so far is
+            returned without a proof.
+        threads: The number of threads for each QUBO. With 0, Gurobi chooses.
+        seed: Is combined with the model's seed, and passed to Gurobi.
     """
 
     time_limit: float | None = 10.0

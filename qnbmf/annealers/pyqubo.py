@@ -16,12 +16,15 @@ from qnbmf.qubo import QuboBatch, Solution, derive_seed
 
 @dataclass(frozen=True)
 class PyQUBOAnnealer(Annealer):
-    """Compiles one PyQUBO model for each Gram matrix, with placeholders for the linear terms of the rows.
+    """D-Wave's simulated annealing on a PyQUBO model, which is the classical solver of Asaoka and Kudo's paper.
+
+    Use it to reproduce that paper's setup; `SimulatedAnnealer` is much faster. It needs the `dwave` extra, and Python
+    3.13 or earlier. The PyQUBO model is compiled once for all the QUBOs that share their quadratic terms.
 
     Args:
-        reads: Anneals for each QUBO.
-        sweeps: Sweeps over all variables in one anneal.
-        seed: Joins the model's seed.
+        reads: The number of anneals for each QUBO. The best result is returned.
+        sweeps: The length of one anneal, in passes over all the variables.
+        seed: Is combined with the model's seed, and passed to the sampler.
     """
 
     reads: int = 50

@@ -27,17 +27,18 @@ from qnbmf.spending.calls import plain
 
 @dataclass(frozen=True)
 class DimodAnnealer(SamplerAnnealer):
-    """Sends each row to a dimod sampler, and takes the sample of least energy.
+    """Solves QUBOs with any dimod sampler, one at a time, and returns the lowest-energy result for each.
 
-    The estimate, the budget, the cache and retries apply only to a paid sampler. So does the record, unless `record`
-    asks for it.
+    It needs the `dwave` extra. The estimate, the budget, the cache and the retries apply only if the sampler costs
+    money. A free sampler keeps a record only if you set `record`.
 
     Args:
         sampler: A sampler, or the path of its class, such as "dwave.samplers.TabuSampler".
-        reads: Samples for each QUBO, if the sampler takes `num_reads`.
-        parameters: Further keywords for its `sample` method.
-        paid: Whether it costs money. By default, whether it is or holds a sampler of D-Wave's or Amazon's service.
-        timeout: Seconds to wait for one paid call.
+        reads: The number of attempts at each QUBO. It is passed as `num_reads`, if the sampler takes that.
+        parameters: Further keywords for the sampler's `sample` method. One that it does not know is refused.
+        paid: Whether the sampler costs money. By default this is true if it comes from D-Wave's cloud, dwave-hybrid or
+            Amazon Braket, or wraps a sampler that does.
+        timeout: The most seconds to wait for one paid call.
     """
 
     sampler: Any = field(repr=False)
@@ -146,7 +147,8 @@ class DimodAnnealer(SamplerAnnealer):
             return super().solve(batch)
         if self.dry_run:
             raise InputError(
-                f"dry_run is set, and {type(self._sampler).__name__} is not known to be paid. Set paid too."
+                f"dry_run is set, but {type(self._sampler).__name__} is not known to be paid, so there is no cost to "
+                "estimate. Leave out dry_run, or set paid to true if this sampler does cost money."
             )
         calls = {}
 

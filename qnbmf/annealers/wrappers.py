@@ -17,10 +17,10 @@ from qnbmf.spending.calls import plain
 
 @dataclass(frozen=True)
 class Wrapper(Annealer):
-    """An annealer that calls another, and costs what that one costs.
+    """An annealer that calls another annealer, and adds something to its answers.
 
     Args:
-        annealer: The annealer inside.
+        annealer: The annealer to wrap. Its budget, cache and record apply as if it were used directly.
     """
 
     annealer: Annealer
@@ -56,10 +56,11 @@ class Wrapper(Annealer):
 
 @dataclass(frozen=True)
 class Polished(Wrapper):
-    """Improves each answer on this machine, by single flips until none helps.
+    """Improves another annealer's codes on this machine, by flipping one bit at a time until no flip helps.
 
-    It reports `unpolished_energy`, `polish_gain` (the mean fall in energy), `polished` (the fraction of rows that
-    improved) and `polish_seconds`.
+    So that the annealer can still be judged by itself, the solution reports `unpolished_energy` (the mean energy before
+    polishing), `polish_gain` (the mean energy that polishing removed), `polished` (the fraction of codes that improved)
+    and `polish_seconds`.
     """
 
     def solve(self, batch: QuboBatch) -> Solution:
@@ -77,14 +78,15 @@ class Polished(Wrapper):
 
 @dataclass(frozen=True)
 class Audited(Wrapper):
-    """Leaves the answers as they are, and reports how far they lie from the optimum.
+    """Measures how far another annealer's codes are from the optimum, without changing them.
 
-    It reports `gap` (the mean energy above the optimum), `optimal` (the fraction of rows at a proven optimum),
-    `audit_proven` (the fraction of rows whose optimum was proven; for the rest the gap is a lower bound) and
-    `audit_seconds`, which the annealer's wall time leaves out.
+    The solution reports `gap` (the mean energy above the optimum), `optimal` (the fraction of codes that reach a proven
+    optimum) and `audit_proven` (the fraction of QUBOs whose optimum was proven). Where the optimum is not proven, the
+    true gap may be larger. The audit's own time is reported as `audit_seconds`, and left out of the solution's
+    `seconds`.
 
     Args:
-        solver: Finds the optimum. `ExactSolver()` by default.
+        solver: The annealer that finds the optima, `ExactSolver()` by default. It must not be a paid one.
     """
 
     solver: Annealer | None = None
@@ -111,11 +113,15 @@ class Audited(Wrapper):
 
 @dataclass(frozen=True)
 class Recorded(Wrapper):
-    """Keeps a record of a local annealer, as paid ones do by themselves. Each run of it is one read.
+    """Saves every answer of a local annealer in a record, which `qnbmf.records.Analysis` can then examine.
+
+    Paid annealers keep a record by themselves, and need no wrapper.
 
     Args:
-        reads: The runs for each QUBO, each under another seed. The best code answers.
-        record: A file, or true for beside the run.
+        reads: How many times to run the annealer on each QUBO, each time with another seed. Every run is recorded as
+            one read, and the best code is returned.
+        record: The file to write. True means `record.sqlite` in the run's folder, or `calls.sqlite` in the current
+            folder if no Trainer is running.
     """
 
     reads: int = 1
@@ -124,7 +130,10 @@ class Recorded(Wrapper):
     def __post_init__(self) -> None:
         check_at_least(1, reads=self.reads)
         if self.is_paid or super().recorder:
-            raise InputError("The annealer inside Recorded keeps a record by itself. Use its own `record` and `reads`.")
+            raise InputError(
+                "The annealer inside Recorded keeps a record by itself. Leave out Recorded, and give `record` and "
+                "`reads` to that annealer."
+            )
 
     @cached_property
     def recorder(self) -> Recorder | None:
@@ -160,7 +169,7 @@ class Recorded(Wrapper):
 def check_is_free(solver: Annealer | None) -> None:
     """Refuse a paid annealer as the solver that finds optima."""
     if isinstance(solver, Annealer) and solver.is_paid:
-        raise InputError("The solver of an audit must be one that proves optima, and no paid annealer does.")
+        raise InputError("`solver` must be one that proves optima, and no paid annealer does. Use ExactSolver.")
 
 
 def rounding(batch: QuboBatch) -> Floats:

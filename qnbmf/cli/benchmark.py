@@ -13,17 +13,36 @@ from qnbmf.progress import activity
 def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         f"qnbmf {command}",
-        description="Give the same QUBOs to several annealers, and measure how surely and fast each solves them.",
+        description="Compare annealers on the same problems (QUBOs). For each annealer, the command measures how often "
+        "it finds the optimum and how long that takes, prints a table, and writes CSV files and figures.",
+        epilog="Example: qnbmf benchmark benchmarks/solvers --out solvers",
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("config", help="a YAML file, or a bundled config such as benchmarks/solvers")
-    add("--out", type=Path, help="the folder for the results; by default runs/ and the config's name")
-    add("--overwrite", action="store_true", help="replace an earlier benchmark in that folder")
-    add("--annealer", action="append", default=[], help="add an annealer to the config's, such as DWaveAnnealer")
-    add("--small", action="store_true", help="check the config quickly, with a few QUBOs and reads")
-    add("--dry_run", action="store_true", help="print the estimate of the paid work, and stop")
-    add("--budget", "--annealer.budget", type=float, metavar="SECONDS", help="the device time to buy from each service")
+    add(
+        "config",
+        help="A YAML file that says where the QUBOs come from and which annealers to run, or the name of a bundled "
+        "one. `qnbmf configs benchmarks/solvers` prints an example.",
+    )
+    add("--out", type=Path, metavar="DIR", help="The folder for the results. By default, runs/ and the config's name.")
+    add("--overwrite", action="store_true", help="Replace the results of an earlier benchmark in that folder.")
+    add(
+        "--annealer",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="Add an annealer to those of the config, such as DWaveAnnealer. You can give this option several times.",
+    )
+    add("--small", action="store_true", help="Check that the config works, with only a few ranks, QUBOs and reads.")
+    add("--dry_run", action="store_true", help="Print what any paid annealers would cost, and stop without a result.")
+    add(
+        "--budget",
+        "--annealer.budget",
+        type=float,
+        metavar="SECONDS",
+        help="The most device time to buy from each paid service, for all annealers together. By default, the budget "
+        "in the annealer's own settings applies.",
+    )
     return parser
 
 

@@ -24,25 +24,32 @@ _STEPS_AN_EPOCH = 30
 
 
 class QuantumClusterer(ClassNamePrefixFeaturesOutMixin, ClusterMixin, TransformerMixin, Estimator):
-    """k-means, with a simulated circuit deciding which centre is nearest.
+    """A scikit-learn clusterer: k-means in which a simulated quantum circuit decides which centre is nearest.
+
+    With the default settings it is ordinary k-means, like `sklearn.cluster.KMeans`. Set `shots` or `method` to see how
+    a quantum circuit changes the result. For noisy simulators and real devices, use `qnbmf.models.QuantumKMeans`.
 
     Args:
         n_clusters: The number of clusters.
-        init: "k-means++", or the starting centres, shape (n_clusters, features).
-        shots: Measurements of each circuit. None gives exact probabilities, and with them Lloyd's algorithm.
-        random_state: A seed, a `RandomState`, or None for NumPy's global one.
-        n_init: The number of k-means++ starts.
-        max_iter: The most steps from one start.
-        tol: A run ends once its centres' squared moves add up to this fraction of the mean variance.
-        method: The circuit. Only the default one measures Euclidean distance; the others compare directions.
+        init: "k-means++" to choose the starting centres from the samples, or your own centres, shape (n_clusters,
+            features).
+        shots: How many measurements of the circuit each distance is estimated from. With None, distances are exact.
+        random_state: A seed, a `RandomState`, or None for NumPy's global generator.
+        n_init: The number of starts from k-means++. The result with the lowest inertia is kept.
+        max_iter: The most steps of k-means from one start.
+        tol: A start has converged once the squared movements of its centres in one step add up to no more than this
+            fraction of the features' mean variance.
+        method: The circuit that measures the distances. Only the default gives Euclidean ones; the others compare
+            directions.
 
     Attributes:
-        cluster_centers_: Shape (n_clusters, features).
+        cluster_centers_: The centres, shape (n_clusters, features).
         labels_: The cluster of each training sample.
-        inertia_: The sum of their squared distances to their centres.
-        n_iter_: The steps that the best start took.
-        model_: The trained `QuantumKMeans`. It takes samples less `origin_`.
-        origin_: The mean of dense training data under the default circuit, so that float32 keeps its detail; else 0.
+        inertia_: The sum of the squared distances from the training samples to their centres.
+        n_iter_: The number of steps that the best start took.
+        model_: The trained `QuantumKMeans`. Subtract `origin_` from samples before you give them to it.
+        origin_: What was subtracted from the samples, so that float32 does not round away small differences between
+            large values. It is the training mean for dense data and the default method, and otherwise 0.
     """
 
     _takes_missing = False

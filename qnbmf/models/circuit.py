@@ -17,16 +17,21 @@ from qnbmf.spending import Cost, Meter
 
 
 class CircuitModel(Model):
-    """Projects rows to points, and has circuits compare these with references: centres or prototypes.
+    """The base class of models that use a quantum circuit to compare samples with centres or prototypes.
+
+    Before the circuit sees a sample, the sample is scaled, centred, and optionally reduced to its principal components.
 
     Args:
-        method: The circuit. Only the default gives Euclidean distances; the others see directions.
-        backend: Where circuits run. `Exact()` by default. No checkpoint keeps it.
-        components: Reduce the rows to this many principal components of the training data.
-        centred: Whether points are measured from the training mean. Directions are then taken from there, and
-            Euclidean distances get less shot noise. By default they are, except for the swap test, which could not
-            tell the opposite sides of the mean apart.
-        scaling: How samples are scaled before that.
+        method: The circuit that measures the distances. Only the default gives Euclidean ones; the others compare
+            directions.
+        backend: Where the circuit runs. By default `Exact()`, which computes its probabilities from their formula. The
+            backend is not saved in checkpoints.
+        components: Reduce the samples to this many principal components of the training data. By default, all features
+            are kept.
+        centred: Whether to subtract the mean of the training data. Directions are then measured from the mean, and
+            Euclidean distances have less shot noise. By default this is on, except for the swap test, which would
+            confuse opposite sides of the mean.
+        scaling: How the samples are scaled first. By default they are left as they are.
     """
 
     unsaved: ClassVar[tuple[str, ...]] = (*Model.unsaved, "backend")

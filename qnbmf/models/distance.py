@@ -24,15 +24,19 @@ _SHARPNESS = 4.0  # At first, the logit that the mean squared distance to the ne
 
 
 class DistanceClassifier(CircuitModel, GradientClassifier):
-    """A `DistanceLayer` on the samples, on their principal components, or on a trained NBMF's codes.
+    """A classifier that learns a few prototypes for each class, and measures distances to them with a quantum circuit.
 
-    Each class's prototypes start at the centres of a classical k-means of its samples.
+    A prototype is a vector that stands for typical samples of its class. The prototypes start at the centres that
+    classical k-means finds within each class, and are then trained by cross-entropy, as a `DistanceLayer`. They can be
+    compared with the samples themselves, with their principal components, or with their codes under a trained NBMF.
 
     Args:
-        prototypes: The number for each class.
-        encoder: The checkpoint of a trained NBMF, whose codes then stand for the samples. It is copied into this
-            model's checkpoint, stays as it is, and uses the default annealer.
-        optimizer: Makes the optimizer. By default, Adam at a rate of 0.01.
+        prototypes: The number of prototypes for each class.
+        encoder: The path of a trained NBMF's checkpoint. The classifier then works on that model's codes instead of the
+            samples. The NBMF is not trained further, uses the default annealer, and is copied into this model's
+            checkpoint.
+        optimizer: A function that takes the parameters and returns an optimizer. By default, Adam with a learning rate
+            of 0.01.
     """
 
     centres_samples = True

@@ -23,18 +23,24 @@ _TIE = 1e-9  # Restarts whose inertias differ by less than this fraction of the 
 
 
 class QuantumKMeans(CircuitModel, EpochModel):
-    """Lloyd's algorithm, with distances from a circuit (Khan, Awan and Vall-Llosera, arXiv 1909.12183).
+    """k-means clustering in which a quantum circuit decides which centre is nearest to each sample.
 
-    The training points are held in memory. Each epoch takes `steps` of Lloyd's steps in every restart, and the one
-    with the least inertia, Σ‖point − its centre‖², answers. The fit stops once all restarts have converged.
-    Unless `init` gives the centres, clusters are numbered by size, and those of equal size by their first sample.
+    This is Lloyd's algorithm as Khan, Awan and Vall-Llosera ran it (arXiv 1909.12183). Each step assigns every sample
+    to its nearest centre, and moves each centre to the mean of its samples. The algorithm runs from several starts, and
+    the model keeps the result with the lowest inertia, Σ‖sample − its centre‖². Training stops early once every start
+    has converged. The training samples are held in memory.
+
+    Clusters are numbered by size, and those of equal size by their first sample. If you give the starting centres, the
+    clusters keep their order instead.
 
     Args:
-        clusters: The number of clusters. By default, that of the data's classes, or else 8.
-        init: "k-means++", or the starting centres in the data's units, shape (clusters, features).
-        restarts: The number of k-means++ starts.
-        steps: Lloyd's steps in an epoch. By default 30 with exact probabilities, and 1 where shots are spent.
-        tolerance: A run has converged once its centres' squared moves add up to this fraction of the mean variance.
+        clusters: The number of clusters. By default, the number of classes in the data, or 8 if it has no labels.
+        init: "k-means++" to choose the starting centres from the samples, or your own centres in the units of the data,
+            shape (clusters, features).
+        restarts: The number of starts from k-means++. With your own centres there is one start.
+        steps: The number of steps in one epoch. By default 30 with the backend `Exact`, and 1 with any other.
+        tolerance: A start has converged once the squared movements of its centres in one step add up to no more than
+            this fraction of the features' mean variance.
     """
 
     takes_float64 = True  # A large common level, as of timestamps, would round the differences away.
@@ -72,7 +78,7 @@ class QuantumKMeans(CircuitModel, EpochModel):
 
     @property
     def best(self) -> int:
-        """The first of the restarts with the least inertia."""
+        """The number of the start with the lowest inertia, whose centres the model uses. The first wins a tie."""
         return int(self.chosen)
 
     @property
@@ -82,7 +88,7 @@ class QuantumKMeans(CircuitModel, EpochModel):
 
     @property
     def converged(self) -> bool:
-        """Whether every restart has come to rest."""
+        """Whether every start has converged."""
         return bool((self.stalls >= _PATIENCE).all())
 
     def cost(self, samples: int, stage: Stage) -> Cost:

@@ -14,45 +14,53 @@ from qnbmf.spending import Cost, Meter, Recorder
 
 
 class Backend(ABC):
-    """Runs a method's circuits for every pair of a sample and a reference. A subclass is a frozen dataclass."""
+    """The base class of backends, which decide where a distance circuit runs: as a formula, a simulation or a job.
+
+    To write one, make a frozen dataclass whose fields are its settings, and implement `probabilities`. Throughout,
+    `samples` has shape (samples, features), and `references` holds the centres or prototypes that they are compared
+    with, shape (references, features).
+    """
 
     @abstractmethod
     def probabilities(self, method: Method, samples: Tensor, references: Tensor, seed: int = 0) -> Tensor:
-        """Return this backend's reading of `method.probabilities`, shape (samples, references), with gradients.
+        """Run the circuit of `method` for each pair of a sample and a reference, and return its measured probability.
 
-        `seed` decides the shots.
+        The result has shape (samples, references), and gradients must pass through it to `samples` and `references`. An
+        ideal backend returns `method.probabilities`. Any random shots must follow from `seed`.
         """
 
     def distances(self, method: Method, samples: Tensor, references: Tensor, seed: int = 0) -> Tensor:
-        """Return the squared distances by `method`, shape (samples, references), with shots decided by `seed`.
+        """Return the squared distances from `samples` to `references` that `method` measures on this backend.
 
-        Noise can take one below 0.
+        The result has shape (samples, references). Noise can make a value slightly negative. `seed` decides the random
+        shots.
         """
         return method.decode(self.probabilities(method, samples, references, seed), samples, references)
 
     def check(self, method: Method, features: int, references: int) -> None:
-        """Refuse the circuit of `method` for so many `features` and `references`, if it cannot run here."""
+        """Raise an error if the circuit of `method`, for so many `features` and `references`, cannot run here."""
         method.check(features)
 
     def resources(self, method: Method, features: int, references: int) -> dict[str, int]:
-        """Return the qubits, depth and two-qubit gates of the circuit as it runs here, if one is built at all.
+        """Return the number of qubits, the depth and the number of two-qubit gates of the circuit as it runs here.
 
-        The circuit is that of `method`, for so many `features` and `references`.
+        The circuit is that of `method`, for so many `features` and `references`. A backend that builds no circuit
+        returns an empty dictionary.
         """
         return {}
 
     @property
     def meter(self) -> Meter | None:
-        """The meter of the paid service behind this backend, if there is one."""
+        """The object that prints the estimate and enforces the budget, or None if the backend costs nothing."""
         return None
 
     @property
     def recorder(self) -> Recorder | None:
-        """Writes the record of this backend's jobs, if it keeps one."""
+        """The object that writes the record of the backend's jobs, or None if it keeps none."""
         return None
 
     def cost(self, method: Method, features: int, references: int, samples: int, gradients: bool) -> Cost:
-        """Return the paid work for a batch of `samples`, and with `gradients` for its backward pass too.
+        """Estimate the paid work for a batch of so many `samples`. With `gradients`, include its backward pass.
 
         The circuit is that of `method`, for so many `features` and `references`.
         """
@@ -61,7 +69,10 @@ class Backend(ABC):
 
 @dataclass(frozen=True)
 class Exact(Backend):
-    """Exact probabilities, from their closed form in torch."""
+    """The default backend. It computes a circuit's exact probabilities from their formula, in PyTorch.
+
+    No circuit is built or simulated, so it is fast, needs no Qiskit, and has no noise.
+    """
 
     def probabilities(self, method: Method, samples: Tensor, references: Tensor, seed: int = 0) -> Tensor:
         return method.probabilities(samples, references)
@@ -72,10 +83,13 @@ class Exact(Backend):
 
 @dataclass(frozen=True)
 class Shots(Backend):
-    """Shots of an ideal device, drawn in torch. Gradients are those of the exact probabilities.
+    """Imitates a perfect quantum computer, whose only error comes from measuring a limited number of times.
+
+    The measurements are drawn in PyTorch from the exact probabilities, so it needs no Qiskit. Gradients are those of
+    the exact probabilities.
 
     Args:
-        shots: The runs of each circuit.
+        shots: How many times each circuit is run and measured.
     """
 
     shots: int = 1024

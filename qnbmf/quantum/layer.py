@@ -9,17 +9,21 @@ from qnbmf.quantum.methods import MethodName, method_named
 
 
 class DistanceLayer(nn.Module):
-    """Scores each class by how near its trainable prototypes lie: log Σ exp(−s·d²), over the class's prototypes.
+    """A classification layer that scores each class by how near the input lies to that class's prototypes.
 
-    A circuit gives each squared distance d², and the sharpness s is trained too. Gradients reach the inputs.
-    The logits have the precision of the prototypes, and are computed in at least float32, also under autocast.
+    Prototypes are trainable vectors in the space of the inputs. The logit of a class is log Σ exp(−s·d²), summed over
+    its prototypes, where d² is the squared distance that a quantum circuit measures and s is a trainable sharpness.
+    Gradients also reach the inputs, so the layer can follow any other.
+
+    The logits have the dtype of the prototypes. They are computed in at least float32, even under autocast.
 
     Args:
-        features: The width of the inputs.
-        classes: The width of the outputs.
-        prototypes: The number for each class.
-        method: The circuit.
-        backend: Where it runs. `Exact()` by default.
+        features: The number of input features.
+        classes: The number of classes, and so of outputs.
+        prototypes: The number of prototypes for each class.
+        method: The circuit that measures the distances. Only the default gives Euclidean ones; the others compare
+            directions.
+        backend: Where the circuit runs. By default `Exact()`, which computes its probabilities from their formula.
     """
 
     def __init__(
@@ -38,7 +42,10 @@ class DistanceLayer(nn.Module):
         self.log_sharpness = nn.Parameter(torch.zeros(()))
 
     def forward(self, inputs: Tensor, seed: int | None = None) -> Tensor:
-        """Return the logits of `inputs`, shape (samples, classes). Without a `seed`, shots follow torch's generator."""
+        """Return the logits, shape (samples, classes), for `inputs` of shape (samples, features).
+
+        `seed` decides any random shots. Without it, they follow PyTorch's global generator.
+        """
         classes, prototypes, features = self.prototypes.shape
         if inputs.ndim != 2 or inputs.shape[1] != features:
             raise InputError(f"The layer takes inputs of shape (samples, {features}), not {tuple(inputs.shape)}.")

@@ -22,9 +22,11 @@ MethodName: TypeAlias = Literal[
 
 
 class Method(ABC):
-    """A circuit, its probabilities in closed form, and the squared distances that they stand for.
+    """The base class of the circuits that compare a sample with a reference, such as a cluster's centre.
 
-    Unless a subclass says otherwise, each pair has a circuit of its own, and its probability is that of reading 1.
+    A method builds its circuit, knows the formula for the probability that the circuit measures, and converts that
+    probability to a squared distance. Unless a subclass says otherwise, each pair of a sample and a reference has its
+    own circuit, and the probability is that of measuring 1.
     """
 
     name: ClassVar[MethodName]
@@ -43,34 +45,41 @@ class Method(ABC):
 
     @abstractmethod
     def circuit(self, features: int, references: int, pairs: int = 1) -> Any:
-        """Return the measured `QuantumCircuit` for so many `features` and `references`.
+        """Return the `QuantumCircuit`, with its measurements, for so many `features` and `references`.
 
-        Only a `side_by_side` method heeds `pairs`.
+        A method that can run several pairs side by side builds one for so many `pairs`. The others ignore that.
         """
 
     @abstractmethod
     def angles(self, samples: Tensor, references: Tensor) -> Tensor:
-        """Return the circuits' parameter values, shape (samples, 1 if joint else references, parameters)."""
+        """Return the rotation angles that load `samples` and `references` into the circuit.
+
+        The shape is (samples, references, parameters), or (samples, 1, parameters) if one circuit holds all the
+        references.
+        """
 
     @abstractmethod
     def probabilities(self, samples: Tensor, references: Tensor) -> Tensor:
-        """Return what an ideal circuit reads for each pair, shape (samples, references)."""
+        """Return an ideal circuit's probability for each pair of `samples` and `references`, as a matrix."""
 
     @abstractmethod
     def decode(self, probabilities: Tensor, samples: Tensor, references: Tensor) -> Tensor:
-        """Return the squared distances from `samples` to `references` that `probabilities` stand for."""
+        """Convert measured `probabilities` to squared distances from `samples` to `references`."""
 
     def distances(self, samples: Tensor, references: Tensor) -> Tensor:
-        """Return the squared distances from `samples` to `references` in one step: for most methods, ‖t̂ − ĉ‖²."""
+        """Return the exact squared distances from `samples` to `references`, without going through probabilities.
+
+        For most methods, this is the squared distance between the two vectors after each is scaled to length 1.
+        """
         self.check(samples.shape[1])
         return torch.rsub(_cosines(samples, references), 2, alpha=2)
 
     def outcomes(self, references: int) -> list[int]:
-        """Return the readings of one circuit whose probabilities are wanted, for so many `references`."""
+        """Return the measurement outcomes whose probabilities are needed, in a circuit for so many `references`."""
         return [1]
 
     def check(self, features: int) -> None:
-        """Refuse more features than the circuit can hold."""
+        """Raise an error if the circuit cannot hold so many `features`."""
         if self.alternative and features > 2:
             raise InputError(
                 f"{self.name} encodes a sample as one angle, so it takes two features, and these have {features}. "

@@ -24,7 +24,11 @@ _ANGLES = 2**24  # About this many parameter values are worked out at a time.
 
 @dataclass(frozen=True)
 class QiskitExact(Backend):
-    """Exact probabilities from qiskit-machine-learning's `SamplerQNN`, with its parameter-shift gradients."""
+    """Builds the circuits in Qiskit, and simulates them exactly, without shots or noise.
+
+    It gives the same probabilities as `Exact`, far more slowly. Gradients come from the parameter-shift rule, through
+    `SamplerQNN` of qiskit-machine-learning. It needs the `qiskit` extra.
+    """
 
     def check(self, method: Method, features: int, references: int) -> None:
         check_width(method, features, references, SIMULATED_QUBITS, "the simulator")
@@ -44,9 +48,10 @@ class SamplingBackend(Backend):
     Where gradients are wanted, the circuits go through `SamplerQNN` and `TorchConnector`, by the parameter-shift rule.
 
     Args:
-        shots: The runs of each circuit.
-        width: The number of pairs that negative rotations run side by side. By default, one on every qubit of a real
-            device, and five in a simulator, where each further one doubles the work.
+        shots: How many times each circuit is run and measured.
+        width: How many pairs of a sample and a reference the method negative_rotations runs side by side, one on each
+            qubit. By default it uses every qubit of a real device. A simulator uses five, since each further qubit
+            doubles its work.
     """
 
     job_limit: ClassVar[int] = 2**20  # Circuits times shots.

@@ -26,13 +26,15 @@ class _AerBackend(SamplingBackend):
 
 @dataclass(frozen=True)
 class NoisyAer(_AerBackend):
-    """Aer, with every qubit wired to every other, and the same noise on each.
+    """Simulates the circuits in Qiskit Aer, with error rates that you choose.
+
+    Every qubit has the same error rates, and is wired to every other. It needs the `qiskit` extra.
 
     Args:
-        shots: The runs of each circuit.
-        one_qubit_error: The depolarising parameter of each √X and X gate. Rz is free, as on IBM's devices.
-        two_qubit_error: That of each CNOT.
-        readout_error: The chance that a bit is read wrongly.
+        shots: How many times each circuit is run and measured.
+        one_qubit_error: The depolarizing error of each √X and X gate. Rz gates have no error, as on IBM's devices.
+        two_qubit_error: The depolarizing error of each CNOT gate.
+        readout_error: The probability that a measured bit is read wrongly.
     """
 
     one_qubit_error: float = 0.001
@@ -62,11 +64,14 @@ class NoisyAer(_AerBackend):
 
 @dataclass(frozen=True)
 class FakeDevice(_AerBackend):
-    """Aer, with the wiring and the recorded noise of an IBM device.
+    """Simulates the circuits in Qiskit Aer, with the wiring and the recorded noise of a real IBM device.
+
+    It needs the `qiskit` extra, but no account.
 
     Args:
-        shots: The runs of each circuit.
-        device: A class in `qiskit_ibm_runtime.fake_provider`. The default is IBMQX2, of five qubits.
+        shots: How many times each circuit is run and measured.
+        device: The name of a class in `qiskit_ibm_runtime.fake_provider`. The default imitates IBMQX2, the five-qubit
+            device that Khan et al. used.
     """
 
     device: str = "FakeYorktownV2"
@@ -88,5 +93,5 @@ class FakeDevice(_AerBackend):
 def _fake(name: str) -> Any:
     kind = getattr(require("qiskit_ibm_runtime.fake_provider", "qiskit"), name, None)
     if not hasattr(kind, "backend_name"):
-        raise InputError(f"qiskit_ibm_runtime.fake_provider has no device {name!r}. One that it has is FakeYorktownV2.")
+        raise InputError(f"qiskit_ibm_runtime.fake_provider has no device {name!r}. Try FakeYorktownV2.")
     return kind()  # type: ignore[misc]

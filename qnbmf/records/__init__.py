@@ -1,4 +1,4 @@
-"""The record of a run's calls, and what can be worked out from it without paying again."""
+"""Open the record of an annealer's answers, and compute success probabilities, gaps and times to solution."""
 
 from qnbmf.records.analysis import Analysis
 from qnbmf.records.record import Record

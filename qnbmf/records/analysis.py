@@ -20,19 +20,25 @@ TIMES = ["read_seconds", "tts99", "tts99_low", "tts99_high"]  # The columns of a
 
 
 class Analysis:
-    """Solves each recorded QUBO on this machine, and compares every read with the optimum. Nothing is bought.
+    """Measures how well an annealer did, by comparing every read in a record with the optimum of its QUBO.
 
-    A QUBO has no success probability and no time to solution if its optimum is not proven, or if its reads are not
-    independent. Without a proof its gaps are lower bounds.
+    The optima are found on this machine, so nothing is bought. A read's gap is its energy above the optimum. A QUBO's
+    success probability p is the fraction of its reads with a gap of 0. Its time to solution is the time of one read
+    times ln(0.01) / ln(1 − p), the number of reads that find the optimum with a probability of 99%.
+
+    A QUBO gets no success probability and no time to solution if its optimum could not be proven, or if its reads are
+    not independent trials. Without a proof, its true gaps may be larger than those given.
 
     Args:
-        record: Its QUBOs without reads are left out.
-        solver: Finds the optima, starting from the best read. `ExactSolver()` by default.
-        optima: Those of `find_optima`, to measure several records against the same values without solving again.
+        record: The record to analyse. QUBOs that have no reads are left out.
+        solver: The annealer that finds the optima, starting from the best read. By default, `ExactSolver()`.
+        optima: The result of `qnbmf.records.analysis.find_optima`, if you have it already. Use it to measure several
+            records of the same QUBOs against the same optima.
 
     Attributes:
-        reads: The record's, with each one's `gap` above the optimum.
-        problems: The record's, with the optimum, the success probability and the time to solution.
+        reads: The record's data frame of reads, with the `gap` of each.
+        problems: The record's data frame of QUBOs, with the optimum, the success probability and the time to solution
+            of each.
     """
 
     def __init__(self, record: Record, solver: Annealer | None = None, optima: pd.DataFrame | None = None) -> None:
@@ -46,7 +52,10 @@ class Analysis:
         self.problems = _scored(problems.drop(columns="rounding"), self.reads)
 
     def summary(self, by: str | Sequence[str] = ("annealer", "stage", "epoch")) -> pd.DataFrame:
-        """Return a row of figures for each group of QUBOs that agree in the columns `by`."""
+        """Return a data frame of means and medians over the QUBOs, with their 95% confidence intervals.
+
+        The QUBOs are grouped by the columns of `problems` that `by` names, and each group gives one row.
+        """
         by = [by] if isinstance(by, str) else list(by)
         rows = [
             dict(zip(by, names, strict=True)) | _figures(problems, self.reads[self.reads.problem.isin(problems.index)])
@@ -55,7 +64,7 @@ class Analysis:
         return pd.DataFrame(rows).set_index(by)
 
     def figure(self) -> "Figure":
-        """Draw the success probabilities, the times to solution, the gaps and the broken chains."""
+        """Return a figure of the success probabilities, the times to solution, the gaps and the broken chains."""
         from qnbmf.records.figures import analysis_figure  # matplotlib is slow to import.
 
         return analysis_figure(self.problems, self.reads, self.summary())

@@ -41,6 +41,7 @@ def analysis_figure(problems: pd.DataFrame, reads: pd.DataFrame, summary: pd.Dat
     success.set(xlabel="Success probability of a read", ylabel="Cumulative fraction of QUBOs")
     gap.set(xlabel="Gap: energy above the optimum", ylabel="Cumulative fraction of reads")
     chains.set(xlabel="Fraction of broken chains in a read", ylabel="Cumulative fraction of reads")
+    chains.set_xlim(-0.005, max(0.1, chains.get_xlim()[1]))  # If no chain broke, it would be centred on 0.
     time.set(xlabel="Epoch" if has_epochs else "Annealer", ylabel=f"Time to solution at 99% (s)\n{CLOCKS[clock]}")
     time.locator_params(axis="x", integer=True, min_n_ticks=1)
     if not has_epochs:

@@ -35,21 +35,28 @@ CLOCKS = {
 
 
 class Record:
-    """What a record holds at the moment it is opened.
+    """Opens a record, the file in which an annealer saved its QUBOs, its calls and every one of its reads.
+
+    A read is one attempt at one QUBO. The object shows the file as it was when it was opened, so open it again to see
+    later calls. `Analysis` computes statistics from it.
 
     Args:
-        path: Its file, or the folder of its run.
+        path: The record's file, or the folder of the run that wrote it.
 
     Attributes:
-        annealers: Each `Setup` by name: its class, and a number if the record has several of that class.
-        calls: A row for each call, by its ID.
-        problems: A row for each QUBO, by its ID.
+        annealers: For each annealer's name, its settings, its solver and the solver's working qubits. The name is that
+            of the class, with a number if the record holds several of that class.
+        calls: A data frame with one row for each request to an annealer, indexed by the call's ID.
+        problems: A data frame with one row for each QUBO, indexed by the QUBO's ID.
     """
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path) / RUN_FILE if Path(path).is_dir() else Path(path)
         if not self.path.is_file():
-            raise InputError(f"There is no record at {self.path}. A run keeps one once it calls a paid service.")
+            raise InputError(
+                f"There is no record at {self.path}. A run keeps one only if it calls a paid service, or if its "
+                "annealer is wrapped in Recorded."
+            )
         with open_record(self.path, write=False) as database:
             setups = dict(database.execute("SELECT * FROM setups ORDER BY rowid"))
             self._grams = dict(database.execute("SELECT * FROM grams"))
@@ -81,7 +88,10 @@ class Record:
 
     @cached_property
     def reads(self) -> pd.DataFrame:
-        """A row for each read of each QUBO. Equal reads of one call may share a row, as `occurrences` says."""
+        """A data frame with one row for each read: its code, its energy and its broken chains.
+
+        Identical reads of one call may share a row, and `occurrences` then gives their number.
+        """
         columns: defaultdict[str, list[Any]] = defaultdict(list)
         for problem in self.problems.index:
             for call, reads in self._reads[problem].items():
@@ -100,7 +110,10 @@ class Record:
         return frame[["problem", "call", *_ORIGIN, *values]]
 
     def qubos(self, problems: Sequence[str]) -> QuboBatch:
-        """Return the QUBOs with the IDs `problems`, of one rank, with the codes that they started from if each did."""
+        """Return the QUBOs whose IDs are `problems` as a `QuboBatch`, which any annealer can solve again.
+
+        They must all have the same rank. If each was given a starting code, the batch includes those codes.
+        """
         grams, correlations, offsets, starts = zip(*(self._terms[problem] for problem in problems), strict=True)
         correlation = np.stack([_floats(row) for row in correlations])
         rank = correlation.shape[1]
@@ -141,10 +154,13 @@ class Record:
         return require("dimod", "dwave").SampleSet.from_samples_bqm(samples, bqm, info={"calls": placed}, **vectors)
 
     def raw_sampleset(self, call: str) -> Any:
-        """Return a call's answer as the sampler gave it, as a `dimod.SampleSet`. A QPU's has a spin for each qubit."""
+        """Return the answer to the call with the ID `call` just as the sampler gave it, as a `dimod.SampleSet`.
+
+        A QPU's answer has a spin for each qubit, and covers all the QUBOs that shared the chip.
+        """
         arrays, details = self.arrays(call), self.calls.loc[call]
         if "samples" not in arrays:
-            raise InputError(f"The call {call} went to no sampler. See `reads` or `arrays`.")
+            raise InputError(f"The call {call} went to no sampler, so it has no sampleset. Use `reads` or `arrays`.")
         bits = _bits(arrays["samples"].tobytes(), len(arrays["variables"])).astype(np.int8)
         return require("dimod", "dwave").SampleSet.from_samples(
             (2 * bits - 1 if arrays["spin"] else bits, arrays["variables"].tolist()),
@@ -155,7 +171,10 @@ class Record:
         )
 
     def arrays(self, call: str) -> dict[str, NDArray[Any]]:
-        """Return a call's answer as it is stored. An IBM job has its circuits' `values`, and their `shots`."""
+        """Return the stored answer to the call with the ID `call`, as NumPy arrays by name.
+
+        For an IBM job, these are the `values` of the circuit's parameters and the measured `shots`.
+        """
         with open_record(self.path, write=False) as database:
             found = database.execute("SELECT arrays FROM calls WHERE id = ?", (call,)).fetchone()
         if found is None:

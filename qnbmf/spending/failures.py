@@ -16,7 +16,7 @@ _TOKEN_VARIABLES = ("DWAVE_API_TOKEN", "AMPLIFY_TOKEN", "QISKIT_IBM_TOKEN")
 
 
 class ServiceError(QnbmfError):
-    """A service gave no answer."""
+    """Raised when a solver or a service gives no usable answer. Any API token is removed from the message."""
 
 
 class JobLost(ServiceError):

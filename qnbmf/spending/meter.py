@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from tqdm import tqdm
+
 from qnbmf.errors import DryRun, QnbmfError, check_at_least
 
 # Seconds bought from each service. It belongs to the process, so that twenty trials do not get twenty budgets.
@@ -16,22 +18,28 @@ _lock = threading.Lock()
 
 
 class BudgetExceeded(QnbmfError):
-    """The next call would pass the budget, and was not sent."""
+    """Raised instead of sending a call that would take the device time beyond the budget."""
 
 
 def forget_spending() -> None:
-    """Start every budget of this process again from zero."""
+    """Reset the count of device time that this Python process has bought, so that every budget is whole again.
+
+    All runs in one process share a budget for each service. In a notebook, call this to give a new experiment a budget
+    of its own.
+    """
     _spent.clear()
 
 
 @dataclass(frozen=True)
 class Cost:
-    """An amount of paid work.
+    """An estimate of paid work, as the `cost` method of a paid annealer or a backend returns it.
+
+    Costs can be added together, and multiplied by a whole number.
 
     Attributes:
-        problems: QUBOs or circuits.
-        calls: Requests to the service.
-        seconds: Device time, or NaN if it cannot be told in advance.
+        problems: The number of QUBOs or circuits.
+        calls: The number of requests to the service.
+        seconds: The device time that will be billed, or NaN if it cannot be known in advance.
     """
 
     problems: int = 0
@@ -91,16 +99,17 @@ class Meter:
         """Print what each stage of a run will cost. A dry run ends here, with `DryRun`."""
         total, left = sum(stages.values(), Cost()), self.left * self.processes
         rows = {**stages, "total": total} if len(stages) > 1 else stages
-        lines = [f"Paid work on {self.service}, less any answers in the cache{note}:"]
+        lines = [f"Paid work on {self.service}{note}, if no answer is in the cache yet:"]
         for name, cost in rows.items():
             time = "device time unknown" if math.isnan(cost.seconds) else f"about {cost.seconds:,.2f} s of device time"
             lines.append(f"  {name:<12}{cost.problems:>10,} {self.unit} in {cost.calls:>7,} calls, {time}")
         lines.append(f"  {left:,.2f} s are left of the budget of {self.budget:g} s.")
         if total.seconds > left:
             enough = math.ceil(1.2 * (total.seconds + self.spent * self.processes))
-            lines.append(f"  It would stop the run about {left / total.seconds:.0%} of the way. {self._advice(enough)}")
+            lines.append(f"  The budget would run out about {left / total.seconds:.0%} of the way through.")
+            lines.append(f"  {self._advice(enough)}")
         if show:
-            print("\n".join(lines), file=sys.stderr, flush=True)
+            tqdm.write("\n".join(lines), file=sys.stderr)  # Above a progress bar, and not in the middle of it.
         self._announced = True
         if self.dry_run:
             raise DryRun(f"This was a dry run: nothing was sent to {self.service}.")

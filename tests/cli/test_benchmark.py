@@ -236,7 +236,7 @@ def test_one_failure_costs_no_other_result_and_a_result_is_replaced_only_on_requ
         ({"qubos": {"data": "IrisDataModule"}}, "ranks must list"),
         ({"qubos": {"data": "IrisDataModule", "rank": 2}}, "no key 'rank'"),
         ({"qubos": {"files": "a.npz"}}, "files must be a list"),
-        ({"qubos": {"files": ["config.yaml"]}}, "config.yaml: It is no .npy"),
+        ({"qubos": {"files": ["config.yaml"]}}, "config.yaml: It is not a .npy"),
         ({"qubos": {"files": ["b.npz"]}}, "b.npz"),
         ({"qubos": {"record": "b.sqlite"}}, "no record at b.sqlite"),
         ({"annealers": {"a": "Nothing"}}, "annealers.a: .*Nothing"),

@@ -52,7 +52,12 @@ def test_predict_needs_only_a_checkpoint_in_a_new_process(samples):
     np.testing.assert_array_equal(np.array(codes[1:], int), np.column_stack([np.arange(30), expected["codes"]]))
     assert [row[1] for row in predictions[1:]] == [["'=high", "low"][i] for i in expected["probabilities"].argmax(1)]
     assert not Path("runs/version_1").exists()
-    assert sorted(path.name for path in Path("out").glob("[!.]*")) == ["codes.csv", "fit.csv", "predictions.csv", "report.html"]
+    assert sorted(path.name for path in Path("out").glob("[!.]*")) == [
+        "codes.csv",
+        "fit.csv",
+        "predictions.csv",
+        "report.html",
+    ]
 
 
 def test_predict_overwrites_only_when_asked(samples):

@@ -56,7 +56,7 @@ class Clique:
             first, second = apart[0]
             raise InputError(
                 f"A QUBO couples the variables {first} and {second}, and in one of the embeddings no working coupler "
-                "joins their chains. An H step needs cliques."
+                "joins their chains. Use a clique embedding, in which every chain touches every other."
             )
 
     def embed(self, gram: Floats, correlation: Floats, chain_strength: float) -> tuple[Floats, Floats]:

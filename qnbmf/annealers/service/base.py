@@ -21,17 +21,21 @@ from qnbmf.spending import AnswerCache, Buyer, Call, Cost, Failure, Meter, NoCac
 
 @dataclass(frozen=True, kw_only=True)
 class ServiceAnnealer(Annealer):
-    """An annealer whose calls may cost money.
+    """An annealer whose calls may cost money. It prints an estimate, keeps to a budget, and stores its answers.
 
     Args:
-        budget: Seconds of device time that this process may buy from the service, over all its runs.
-        dry_run: Whether to stop once the estimate is printed.
-        cache: Where answers are kept: a folder, true for the user's cache folder, or false for nowhere.
-        record: Where every call is recorded: a file, true for beside the run, or false for nowhere. By default, true if
-            the calls are paid for.
-        seed: Joins the model's seed. Runs share cached answers only if both seeds are the same.
-        in_flight: The most calls under way at once.
-        retries: How often to try again after a transient failure. Every submission counts toward the budget.
+        budget: The most seconds of device time that this Python process may buy from the service, over all its runs. A
+            call that would exceed it is not sent.
+        dry_run: If true, print the estimate of the cost and stop, without buying anything.
+        cache: Where answers are stored, so that none is bought twice: a folder, true for your user's cache folder, or
+            false for nowhere.
+        record: Where every call and read is saved for later analysis: a file, true for the run's folder, or false for
+            nowhere. By default, a record is kept if the calls cost money.
+        seed: Is combined with the model's seed. A cached answer is used only if both seeds are the same, so change
+            either one for an independent trial.
+        in_flight: The most calls that may be waiting for an answer at once.
+        retries: How often to try again after a temporary failure. A job is sent again only if it is known not to have
+            run, and every attempt counts toward the budget.
     """
 
     budget: float = 10.0

@@ -25,15 +25,19 @@ _DELAY_SECONDS = 0.00025
 
 @dataclass(frozen=True, kw_only=True)
 class IBMDevice(SamplingBackend):
-    """A real device, which costs money. The account is the SDK's saved one, or `QISKIT_IBM_TOKEN`.
+    """Runs the circuits on one of IBM's quantum computers, which costs money.
+
+    It prints an estimate first, stops at a budget, and stores its results so that no job is bought twice. It needs the
+    `qiskit` extra, and either an account saved by `QiskitRuntimeService.save_account` or a token in the environment
+    variable QISKIT_IBM_TOKEN.
 
     Args:
-        shots: The runs of each circuit.
-        device: Its name, as `QiskitRuntimeService().backends()` lists it.
-        budget: The seconds of device time that this process may buy.
-        dry_run: Whether to stop once the estimate is printed.
-        cache: The folder that keeps paid answers. By default, `qnbmf` in the user's cache folder.
-        record: Where every job is recorded: a file, true for beside the run, or false for nowhere.
+        shots: How many times each circuit is run and measured.
+        device: The name of the quantum computer, as `QiskitRuntimeService().backends()` lists it.
+        budget: The most seconds of device time that this Python process may buy, over all its runs.
+        dry_run: If true, print the estimate of the cost and stop, without buying anything.
+        cache: The folder in which results are stored. By default, `qnbmf` in your user's cache folder.
+        record: Where every job is saved for later analysis: a file, true for the run's folder, or false for nowhere.
     """
 
     job_limit: ClassVar[int] = 10_000_000

@@ -61,7 +61,9 @@ class Plan:
             raise InputError("This config has `models`, so it is for `qnbmf compare`.")
         plan = checked(cls, config, "A benchmark")
         if not plan.qubos or not plan.annealers:
-            raise InputError("A benchmark needs `qubos` and `annealers`. `qnbmf configs benchmarks/solvers` has both.")
+            raise InputError(
+                "A benchmark needs `qubos` and `annealers`. `qnbmf configs benchmarks/solvers` prints an example."
+            )
         check_at_least(1, count=plan.count, tuning=plan.tuning, reads=plan.reads)
         check_at_least(0, seed=plan.seed)
         if len({safe_name(str(name)).casefold() for name in plan.annealers}) < len(plan.annealers):
@@ -111,7 +113,7 @@ def _recording(spec: dict[str, Any], reads: int) -> Any:
         return dataclasses.replace(annealer, record=True, **({"reads": reads} if is_open else {}))
     if annealer.is_paid or annealer.recorder:
         raise InputError(
-            f"{type(annealer).__name__} is paid or recorded, and has no `record` setting for its own reads. "
-            "If it wraps another annealer, name that one."
+            f"{type(annealer).__name__} is paid or keeps a record, but has no `record` setting through which the "
+            "benchmark can collect its reads. If it wraps another annealer, name that one instead."
         )
     return Recorded(annealer, reads)

@@ -106,7 +106,7 @@ class _Files:
             try:
                 yield path.stem, *_read(path)
             except (ValueError, EOFError, zipfile.BadZipFile) as error:
-                reason = error if isinstance(error, InputError) else "It is no .npy or .npz file of numbers."
+                reason = error if isinstance(error, InputError) else "It is not a .npy or .npz file of numbers."
                 raise InputError(f"{path}: {reason}") from error
 
 
@@ -159,7 +159,7 @@ def _split(name: str, batch: QuboBatch, optima: Floats | None, plan: Plan, tunin
             distinct.setdefault(fingerprint(batch.gram_of(row), batch.correlation[row]), row)
     rows = list(distinct.values())
     if (count := len(rows) - tuning) < 1:
-        advice = f", and {tuning} are needed to choose efforts on. Lower `tuning`, or sweep no effort" if tuning else ""
-        raise InputError(f"{name} has {len(rows)} different QUBOs{advice}.")
+        advice = f" {tuning} are set aside to choose the efforts. Lower `tuning`, or remove `effort`." if tuning else ""
+        raise InputError(f"{name} has {len(rows)} different QUBOs, which leaves none to measure.{advice}")
     fresh = QuboBatch(batch.gram, batch.correlation, batch.offset, seed=plan.seed, indices=np.arange(len(batch)))
     return QuboSet(name, fresh[np.sort(rows[:count])], fresh[np.array(rows[count:], np.int64)], optima)

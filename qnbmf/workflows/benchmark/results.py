@@ -61,14 +61,17 @@ class Results:
             if row["proven"] < 1:
                 remarks.append(
                     f"{row['set']}: {percent(1 - row['proven'])} of the optima are not proven. Those QUBOs count only "
-                    "in the gap, against the best energy known."
+                    "in the mean gap, which is measured from the best energy known."
                 )
             if not row["independent"]:
                 remarks.append(f"{row['annealer']}: its reads are not independent, so it has no success probability.")
         if self.tuning:
             sweeps = pd.DataFrame(self.tuning).groupby(["annealer", "set"], sort=False)
             for name, ends in sweeps.nth([0, -1]).query("chosen").groupby("annealer", sort=False):
-                remarks.append(f"{name}: the first or last effort was best ({', '.join(ends.set)}). Try beyond it.")
+                remarks.append(
+                    f"{name}: the first or last effort was best ({', '.join(ends.set)}), so a better value may lie "
+                    "outside the list. Add more values under `effort`."
+                )
         return list(dict.fromkeys(remarks))
 
 
