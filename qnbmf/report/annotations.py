@@ -24,6 +24,7 @@ class Association:
     Attributes:
         column: Its name.
         value: For a column of categories, the one that is most over-represented in the part. Otherwise None.
+            Of two values it is always the rarer one, so that the parts can be compared: how many churn in each?
         inside: The fraction of the part's samples that have that value, or else their mean.
         outside: The same for the other samples.
         p_value: From Fisher's exact test for a category, and from Mann and Whitney's for numbers.
@@ -73,7 +74,8 @@ def _of_categories(name: str, codes: NDArray[np.intp], values: list, members: sp
     for own, size in zip(shared, sizes, strict=True):
         best = int(((own - size * totals / count) / np.sqrt(totals * (count - totals))).argmax())
         p_value = float(stats.hypergeom.sf(own[best] - 1, count, totals[best], size))
-        fractions = own[best] / size, (totals[best] - own[best]) / (count - size)
-        value = f"{values[best]:.15g}" if isinstance(values[best], float) else str(values[best])
+        told = int(totals.argmin()) if len(totals) == 2 else best
+        fractions = own[told] / size, (totals[told] - own[told]) / (count - size)
+        value = f"{values[told]:.15g}" if isinstance(values[told], float) else str(values[told])
         found.append(Association(name, value, float(fractions[0]), float(fractions[1]), p_value))
     return found

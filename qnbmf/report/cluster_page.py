@@ -119,7 +119,7 @@ def _figures(result: Clustering) -> dict[str, str]:
     model, numbers = result.model, [str(number) for number in range(result.model.references)]
     groupings = {result.scores[0].name: (result.clusters, numbers), result.scores[1].name: (result.baseline, numbers)}
     if result.labels is not None:
-        groupings["The data's labels"] = result.labels, list(model.schema.class_names)
+        groupings["The true classes"] = result.labels, list(model.schema.class_names)
     features = [f"{name}, scaled" for name in feature_names(model.schema)[:2]]
     project, axes = plane_of(result.points, COMPONENTS if model.components else features)
     return {

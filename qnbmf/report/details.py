@@ -17,6 +17,8 @@ from qnbmf.report.formats import rounded
 from qnbmf.report.parts import feature_names, prominence
 from qnbmf.report.spreadsheet import short
 
+OTHER_TERMS = ("brightness", "unexplained", "bias")  # Of a margin, beside its parts or features. A model has some.
+
 _ALL_CELLS = 1_500_000  # In the whole page. A cell with grounds counts double.
 _FEWEST_CELLS, _MOST_CELLS = 12, 500  # For one row.
 _NARROW = 60  # A table of up to so many features shows its empty cells too.
@@ -44,11 +46,16 @@ def details_of(findings: Findings) -> Details:
 
 
 def decision(found: Outputs) -> dict[str, Any]:
-    """Return the classes, the margin and the bias that a model's `explain` has `found` for one sample."""
+    """Return the classes, the margin and its `OTHER_TERMS` that a model's `explain` has `found` for one sample."""
     order, rival = found["probabilities"].argsort(descending=True, stable=True).tolist(), int(found["rival"])
     classes = [(own, short(float(found["probabilities"][own]))) for own in dict.fromkeys([*order[:_CLASSES], rival])]
-    terms = {name: round(float(found[name]), 4) for name in ("margin", "bias") if name in found}
+    terms = {name: round(float(found[name]), 4) for name in ("margin", *OTHER_TERMS) if name in found}
     return {"classes": classes, "rival": rival} | terms
+
+
+def evidence(found: Outputs) -> str:
+    """Return one sample's map of evidence. Of its two classes the later is orange, as in templates/sample.js."""
+    return pictures.evidence_layer(found["evidence"] * (found["predicted"] - found["rival"]).sign())
 
 
 def weightiest(contributions: Tensor) -> list[int]:
@@ -89,7 +96,7 @@ def _image_decisions(findings: Findings, indices: NDArray[np.int64]) -> Chunk:
     uris = pictures.image_uris(samples, findings.model.schema.shape, findings.usage.shown_range)
     for record, own, uri in zip(records, each, uris, strict=True):
         weights = [(part, round(float(own["contributions"][part]), 4)) for part in weightiest(own["contributions"])]
-        record |= {"picture": uri, "evidence": pictures.evidence_layer(own["evidence"]), "contributions": weights}
+        record |= {"picture": uri, "evidence": evidence(own), "contributions": weights}
     return Chunk(records)
 
 
@@ -128,17 +135,14 @@ def _row_decisions(findings: Findings, indices: NDArray[np.int64]) -> Chunk:
     """List the features that weigh most, each beside its means in the predicted class and in the rival."""
     samples, *labels = findings.samples.exact()[indices]
     found = {name: values.cpu() for name, values in findings.model.explain(samples, *labels).items()}
-    records = [
-        decision(own) | {"rival_parts": own["rival_codes"].nonzero()[:, 0].tolist()} for own in one_by_one(found)
-    ]
+    records = list(map(decision, one_by_one(found)))
     weights = found["by_value"] + found["by_parts"]
     order = weights.abs().topk(_cells_in_a_row(findings, cost=2)).indices
     rows, columns = torch.arange(len(order)).repeat_interleave(order.shape[1]), order.flatten()
     cells = {"value": samples.flatten(1)[rows, columns].numpy()}
-    for name, values in (("weight", weights), ("by_parts", found["by_parts"])):
-        cells[name] = values[rows, columns].round(decimals=3).numpy()
+    cells["weight"] = weights[rows, columns].round(decimals=2).numpy()
     for name, classes in (("mean", found["predicted"]), ("rival_mean", found["rival"])):
-        cells[name] = rounded(findings.usage.class_means[classes[rows], columns].numpy())
+        cells[name] = findings.usage.class_means[classes[rows], columns].numpy()
     return _with_cells(findings, records, rows, columns, cells)
 
 

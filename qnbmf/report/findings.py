@@ -26,14 +26,15 @@ class RankTrial:
         error: The fraction of the variation that the median refit leaves unexplained in the rows that it left out.
         stability: The mean stability of the most typical refit's parts.
         supported: The number of those that are better than chance.
-        score: (1 − `error`) × (2s − 1), where s is their mean stability with 0 for any no better than chance,
-            × 0.99 for each part.
+        reliability: 2s − 1, or else 0, where s is their mean stability with 0 for any no better than chance.
+        score: (1 − `error`) × `reliability` × 0.99 for each part, rounded to two digits.
     """
 
     rank: int
     error: float
     stability: float
     supported: int
+    reliability: float
     score: float
 
 
@@ -48,6 +49,7 @@ class RankChoice:
         trained: The number of samples in each fit.
         held_out: The number of samples that scored each.
         features: The number of features that they used.
+        most: The highest rank that the search was allowed to try.
     """
 
     rank: int
@@ -56,6 +58,7 @@ class RankChoice:
     trained: int
     held_out: int
     features: int
+    most: int
 
     @property
     def has_structure(self) -> bool:
@@ -205,6 +208,11 @@ class Findings:
     trust: Trust | None = None
     titles: list[str] = field(default_factory=list)
     associations: list[list[Association]] = field(default_factory=list)
+
+    @property
+    def noun(self) -> str:
+        """What a sample is called."""
+        return "photo" if self.photos else "image" if self.model.schema.is_image else self.sample_kind
 
     @property
     def shows_images(self) -> bool:

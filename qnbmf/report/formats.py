@@ -20,6 +20,21 @@ def amount(value: float) -> str:
     return f"{value:z,.0f}" if abs(value) >= 99.95 or value == round(value) else f"{value:#.3g}"
 
 
+def apart(first: float, second: float, are_fractions: bool = False) -> tuple[str, str]:
+    """Write two values that are to be compared, with enough decimals that rounding does not make up their difference.
+
+    2007.49 and 2007.51 keep theirs, where `amount` would give 2,007 and 2,008.
+    """
+    scale, unit, write = (100, "%", percent) if are_fractions else (1, "", amount)
+    gap = scale * abs(first - second)
+    if 0 < gap < math.inf:
+        usual = 0 if are_fractions else max(0, 2 - math.floor(math.log10(max(abs(first), abs(second)))))
+        count = min(math.ceil(-math.log10(gap)), usual + 2)
+        if count > usual:
+            return f"{scale * first:z,.{count}f}{unit}", f"{scale * second:z,.{count}f}{unit}"
+    return write(first), write(second)
+
+
 def rounded(values: NDArray[np.floating]) -> NDArray[np.float32]:
     """Round `values` to the digits that `amount` shows, so that they compress well."""
     sizes = np.abs(values.astype(np.float64))

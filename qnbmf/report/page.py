@@ -7,11 +7,12 @@ import numpy as np
 import torch
 
 from qnbmf.datamodules.wording import counted
-from qnbmf.report import parts, pictures, replay
+from qnbmf.report import parts, pictures, replay, verdicts
 from qnbmf.report.browser import render_with_browser
 from qnbmf.report.details import details_of
 from qnbmf.report.findings import Findings
-from qnbmf.report.formats import amount
+from qnbmf.report.formats import apart
+from qnbmf.report.packing import pack
 from qnbmf.report.titles import titles
 from qnbmf.report.usage import NO_PART, Usage
 from qnbmf.structure.stability import STABLE
@@ -27,16 +28,16 @@ def render(findings: Findings, files: dict[str, str]) -> str:
     """Return the page. `files` names each file of the result, with a line on what it holds."""
     model, usage, is_image = findings.model, findings.usage, findings.shows_images
     facts = {
-        "noun": "image" if model.schema.is_image else findings.sample_kind,
+        "noun": findings.noun,
         "feature": findings.feature_kind,
         "features": model.schema.features,
         "classes": model.schema.class_names,
         "parts": len(model.parts),
         "titles": [] if is_image else findings.titles or titles(usage, findings.feature_kind),
         "pictures": is_image,
-        "unexplained": usage.unexplained,
         "multiplies": not model.scaler.is_additive,
         "has_offset": bool(model.intercept.any()),
+        "search": None if is_image else pack(parts.search_index(usage)),
     }
     cards = parts.cards(usage, is_image)
     context = {
@@ -64,12 +65,12 @@ def _of_parts(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
         context["card_groups"] = {name: list(own) for name, own in itertools.groupby(cards, lambda card: card.favours)}
         context["unfolded"] = _UNFOLDED_IN_A_CLASS if usage.explains.samples else _UNFOLDED_PATCHES
     if findings.trust:
-        context |= {"verdicts": findings.trust.verdicts, "meanings": MEANINGS}
+        context |= {"verdicts": findings.trust.verdicts, "meanings": MEANINGS, "steps": verdicts.next_steps(findings)}
     if findings.shows_images:
         return context | {"pictures": dict(zip(carded, _pictures(usage, carded), strict=True))}
-    context |= {"by_contrast": parts.by_contrast(usage), "is_directed": parts.is_directed(usage)}
+    context["is_directed"] = parts.is_directed(usage)
     if usage.together is not None:
-        largest = sorted(np.argsort(-np.array(usage.sizes[:NO_PART]), kind="stable")[:_MOST_OVERLAPS].tolist())
+        largest = sorted(np.argsort(-np.array(usage.sizes[: usage.rank]), kind="stable")[:_MOST_OVERLAPS].tolist())
         context |= {
             "overlaps": parts.overlaps(usage, largest),
             "combinations": parts.combinations(usage),
@@ -89,35 +90,38 @@ def _pictures(usage: Usage, numbers: list[int]) -> list[Any]:
         (adds,) = pictures.image_uris(row, shape, limits, longest)
         means = pictures.image_uris(torch.stack(usage.means(part)), shape, usage.shown_range, longest)
         exist = usage.sizes[part] > 0, usage.sizes[part] < usage.count
-        drawn.append({"Adds": adds} | dict(itertools.compress(zip(("With", "Without"), means, strict=True), exist)))
+        drawn.append(
+            {"The part": adds} | dict(itertools.compress(zip(("Mean with", "Mean without"), means, strict=True), exist))
+        )
     return drawn
 
 
 def _of_training(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
     curve = findings.curve
-    context = {
+    return {
         "replay": replay.frames(findings, cards) if cards and len(findings.replay.parts) > 1 else None,
         "curve": curve,
         "curve_chart": replay.chart(curve),
         "rises": any(later > earlier + _RISE for earlier, later in itertools.pairwise(curve.values())),
     }
-    if choice := findings.rank_choice:
-        context["rank_scores"] = replay.chart({trial.rank: trial.score for trial in choice.trials})
-    return context
 
 
 def _remarks(findings: Findings) -> list[str]:
-    model, remarks = findings.model, [f"The model is {type(findings.model).__name__}."]
+    model = findings.model
+    remarks = [f"The model is qnbmf’s {type(model).__name__}."]
     if findings.usage.explains.groups:
-        remarks.append("The parts are the least-squares fit of the table to the codes.")
-    if not findings.shows_images:
-        scaled = "" if findings.evaluation else " The unexplained variation is that of the values so scaled."
-        remarks.append(f"{model.scaler.describe()}{scaled} Amounts on this page are in your own units.")
-    if filling := findings.filling:
         remarks.append(
-            f"To test how well missing cells are filled in, a second fit was made to "
-            f"{counted(filling.samples, findings.sample_kind)} with {counted(filling.cells, 'known cell')} hidden. It "
-            f"guessed them with an RMSE of {amount(filling.error)}, against {amount(filling.column_error)} for each "
-            "column’s mean."
+            f"It first decided which {findings.noun}s have each part. The amounts that the parts add were then fitted "
+            "to your values by least squares."
+        )
+    if not findings.shows_images:
+        scaled = "" if findings.evaluation else " The variation is measured after that scaling."
+        remarks.append(f"{model.scaler.describe()}{scaled} The amounts on this page are in your own units.")
+    if filling := findings.filling:
+        error, column_error = apart(filling.error, filling.column_error)
+        remarks.append(
+            f"To test the estimates of missing values, {counted(filling.cells, 'known value')} in "
+            f"{counted(filling.samples, findings.noun)} were hidden from a second fit. It estimated them with a "
+            f"root-mean-square error (RMSE) of {error}. Filling in each column’s mean gives {column_error}."
         )
     return remarks

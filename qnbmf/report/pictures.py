@@ -7,14 +7,11 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from PIL import Image
-from scipy import ndimage
 from torch import Tensor
 
 _SMALL = 64  # Up to this side every pixel counts, and a picture is a PNG. A JPEG is a tenth the size.
 _PHOTO_SIDE = 224  # A photo has the area of this square.
 _FOR, _AGAINST = (255, 102, 13), (26, 128, 255)
-_MASK_COLOURS = [0, 0, 0, 158, 0, 0, 0, 0, 255, 217, 0, 255]  # RGBA: outside, inside, and the outline.
-_MASK_SIDE = 112
 _FRAME = (0.9, 0.3, 0.1)
 
 
@@ -72,12 +69,9 @@ def photo_uri(photo: Tensor, aspect: float) -> str:
 
 
 def mask_layer(mask: Tensor) -> str:
-    """Return a layer that outlines the cells of `mask` (rows, columns), and darkens the others."""
-    zoom = max(1, _MASK_SIDE // max(mask.shape))
-    inside = mask.cpu().numpy().repeat(zoom, axis=0).repeat(zoom, axis=1)
-    layer = Image.fromarray(np.where(inside, 1, 2 * ndimage.maximum_filter(inside, 3)).astype(np.uint8))
-    layer.putpalette(_MASK_COLOURS, "RGBA")
-    return _encoded(layer, "png")
+    """Return a layer that is clear in the cells of `mask` (rows, columns). In `.masked`, a page stripes the others."""
+    opacity = 255 * ~mask.cpu().numpy()
+    return _encoded(Image.fromarray(np.dstack([0 * opacity, opacity]).astype(np.uint8)), "png")
 
 
 def evidence_layer(evidence: Tensor, peak: float = 0.0) -> str:

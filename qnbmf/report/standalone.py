@@ -7,7 +7,7 @@ import jinja2
 
 from qnbmf import __version__
 from qnbmf.datamodules.wording import counted
-from qnbmf.report.formats import amount, decimals, percent, whole
+from qnbmf.report.formats import amount, apart, decimals, percent, whole
 
 
 def render_template(name: str, **context: Any) -> str:
@@ -21,5 +21,6 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    environment.filters |= {function.__name__: function for function in (amount, counted, decimals, percent, whole)}
+    filters = amount, apart, counted, decimals, percent, whole
+    environment.filters |= {function.__name__: function for function in filters}
     return environment

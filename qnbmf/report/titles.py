@@ -20,9 +20,8 @@ def titles(usage: Usage, kind: str, batches: Iterable[Tensor] = ()) -> list[str]
 
     Features that a title names together meet in the rows of `batches` at least as often as chance would have it.
     """
-    strong = [
-        [feature for feature in features(usage, part) if _is_telling(feature)] for part in range(len(usage.model.parts))
-    ]
+    cards = (features(usage, part) for part in range(usage.rank))
+    strong = [[feature for feature in card if abs(feature.weight) >= _STRONG] for card in cards]
     columns = torch.tensor([[feature.index for feature in own] + [0] * (FEATURES - len(own)) for own in strong])
     arrows, avoid = is_directed(usage), _avoid_each_other(columns, batches)
     choices = [_choices(part, _compatible(own, avoid[part]), arrows, kind) for part, own in enumerate(strong)]
@@ -41,11 +40,6 @@ def _choices(part: int, strong: list[Feature], arrows: bool, kind: str) -> list[
     average = f"in {percent(first.inside)}" if first.is_binary else f"averages {amount(first.inside)}"
     longer, subject = _title(strong, arrows, kind, _NAMED + 1), f"{first.name} " if len(strong) > 1 else ""
     return [short, longer, f"{short} ({subject}{average})", f"{short} (part {part})"]
-
-
-def _is_telling(feature: Feature) -> bool:
-    """Whether a feature is strong. That a category is rare in a part says less than which one is common."""
-    return feature.weight >= _STRONG or (feature.weight <= -_STRONG and not (feature.is_binary and "=" in feature.name))
 
 
 def _avoid_each_other(columns: Tensor, batches: Iterable[Tensor]) -> Tensor:

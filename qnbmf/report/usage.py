@@ -19,13 +19,17 @@ from qnbmf.report.listing import in_steps
 NO_PART, EVERYONE = -2, -1
 
 _DARK = 1 / 3  # Images are dark if nearly all of their mean lies below this fraction of white.
+_ROUNDING = 1e-12  # A variance below this fraction of the mean square is none. That of calendar years is 1e-7.
 
 
 class Usage:
-    """Sums over *groups* of samples: the users of each part, then those in `NO_PART`, then `EVERYONE`.
+    """Sums over *groups* of samples: the users of each part come first, and those in `NO_PART` and `EVERYONE` last.
+
+    If each class has parts of its own, the samples that were given each class form the groups in between.
 
     Attributes:
         count: The number of samples.
+        rank: The number of parts.
         explains: What the model can explain. The sums are kept only if that includes whole samples.
         together: How many samples two groups share, shape (groups, groups). None for a classifier.
         totals: Each group's sum of each feature in the user's units, shape (groups, features).
@@ -42,12 +46,13 @@ class Usage:
         self.model = model
         self.count, self._pixel_range = 0, (0.0, float(model.schema.unit_pixels))
         self.explains: Explains = model.explains
-        groups, features = len(model.parts) + 2, model.schema.features if self.explains.samples else 0
+        compared = model.schema.classes if self.explains.decisions == "by_feature" else 0
+        self.rank = len(model.parts)
+        groups, features = self.rank + compared + 2, model.schema.features if self.explains.samples else 0
         self._sizes, self._binary = torch.zeros(groups, dtype=torch.int64), torch.ones(features, dtype=torch.bool)
         self.together = None if model.needs_labels else torch.zeros(groups, groups, dtype=torch.float64)
         self.totals, self.cells = (torch.zeros(groups, features, dtype=torch.float64) for _ in range(2))
         self.classes = torch.zeros(groups, model.schema.classes, dtype=torch.float64)
-        compared = model.schema.classes if self.explains.decisions == "by_feature" else 0
         self._class_sums = torch.zeros(2, compared, features, dtype=torch.float64)
         self.combinations: Counter[bytes] = Counter()
         self._codes = bytearray()
@@ -63,9 +68,7 @@ class Usage:
         if "probabilities" in outputs:
             self.probabilities.extend(outputs["probabilities"].flatten().tolist())
         if self.explains.samples:
-            self._add_groups(
-                samples.cpu() if samples.is_sparse else samples.flatten(1).cpu(), labels, outputs["codes"].cpu() > 0
-            )
+            self._add_groups(samples.cpu() if samples.is_sparse else samples.flatten(1).cpu(), labels, outputs)
         else:
             self.fractions.extend(outputs["codes"].flatten().tolist())
             self._codes += in_steps(outputs["codes"]).tobytes()
@@ -82,9 +85,12 @@ class Usage:
             self._pixel_range = min(ends), max(ends)
         self.count += len(samples)
 
-    def _add_groups(self, values: Tensor, labels: Tensor | None, used: Tensor) -> None:
+    def _add_groups(self, values: Tensor, labels: Tensor | None, outputs: Outputs) -> None:
+        used, answers = outputs["codes"].cpu() > 0, []
+        if classes := self._class_sums.shape[1]:
+            answers.append(functional.one_hot(outputs["probabilities"].argmax(dim=1).cpu(), classes))
         values, idle = values.double(), ~used.any(dim=1)  # Sums of large float32 values overflow.
-        members = torch.column_stack([used, idle, torch.ones_like(idle)]).double()
+        members = torch.column_stack([used, *answers, idle, torch.ones_like(idle)]).double()
         self._sizes += members.sum(dim=0).long()
         if self.together is not None:
             self.together += members.T @ members
@@ -121,7 +127,7 @@ class Usage:
     @property
     def codes(self) -> Codes:
         """Each sample's bits, shape (samples, parts)."""
-        return np.unpackbits(self.packed_codes, axis=1, count=len(self.model.parts))
+        return np.unpackbits(self.packed_codes, axis=1, count=self.rank)
 
     @functools.cached_property
     def class_means(self) -> Tensor:
@@ -156,19 +162,34 @@ class Usage:
         """Whether each feature is a yes or a no. A column of a few ratings that happen to be 1 is not."""
         return self._binary & ((self.cells[EVERYONE] >= self.count / 2) | self._binary.all())
 
+    def peers(self, group: int) -> int:
+        """Return the larger group within which `group` is compared: `EVERYONE`, or for a class's own part that class.
+
+        Only samples that were given a class can have its parts. Against everyone, they would all show the class.
+        """
+        if group < 0 or not self._class_sums.numel():
+            return EVERYONE
+        answered = self.rank + self._owners[group]
+        return answered if self._sizes[answered] > self._sizes[group] else EVERYONE
+
+    @functools.cached_property
+    def _owners(self) -> list[int]:
+        assert self.explains.class_weights is not None
+        return self.explains.class_weights.argmax(dim=1).tolist()
+
     def means(self, group: int) -> tuple[Tensor, Tensor]:
-        """Return each feature's mean within a group, and outside it. It is NaN where no cell is known."""
-        totals, known = self.totals[group], self.cells[group]
-        others = self.cells[EVERYONE] - known
-        return totals / known, torch.where(others > 0, (self.totals[EVERYONE] - totals) / others, torch.nan)
+        """Return each feature's mean in a group, and in the rest of its `peers`. It is NaN where no cell is known."""
+        totals, known, peers = self.totals[group], self.cells[group], self.peers(group)
+        others = self.cells[peers] - known
+        return totals / known, torch.where(others > 0, (self.totals[peers] - totals) / others, torch.nan)
 
     def contrasts(self, group: int) -> Tensor:
-        """Return by how many standard errors each feature's mean is higher within a group than outside it."""
+        """Return by how many standard errors the first of each feature's `means` is higher than the second."""
         (inside, outside), own, known = self.means(group), self.cells[group], self.cells[EVERYONE]
         mean_square = self._squares / known
         variance = mean_square - (self.totals[EVERYONE] / known).square()
-        contrasts = (inside - outside) * (own * (1 - own / known) / variance).sqrt()
-        return torch.where(variance > 1e-6 * mean_square, contrasts, 0).nan_to_num().float()
+        contrasts = (inside - outside) * (own * (1 - own / self.cells[self.peers(group)]) / variance).sqrt()
+        return torch.where(variance > _ROUNDING * mean_square, contrasts, 0).nan_to_num().float()
 
     @property
     def unexplained(self) -> float | None:

@@ -1,13 +1,14 @@
-"""Which parts to trust, as lines of a CSV file and as text for a terminal."""
+"""Which parts to trust, and what to try if there are none: as lines of a CSV file, and as text."""
 
 from collections.abc import Iterator
 from typing import Any
 
 from qnbmf.report.annotations import Association
 from qnbmf.report.findings import Findings
-from qnbmf.report.formats import amount, percent
+from qnbmf.report.formats import apart, percent
 from qnbmf.report.spreadsheet import short
-from qnbmf.structure.trust import TRUSTED
+from qnbmf.structure.stability import STABLE
+from qnbmf.structure.trust import NO_EDGE, TOO_FEW, TRUSTED
 
 _MOST_LINES, _WIDEST_TEXT = 40, 100
 
@@ -52,15 +53,40 @@ def terminal_lines(findings: Findings) -> Iterator[str]:
         yield f"Better than chance: {supported} of {len(verdicts)}. Trusted, as stable and distinct groups: {trusted}."
     else:
         yield "No part is better than chance: its columns go together no more than shuffled columns do."
+    yield from next_steps(findings)
     if findings.beside_kmeans and not findings.usage.explains.exclusive:
         ours, theirs = (percent(max(0, 1 - own)) for own in findings.beside_kmeans)
-        yield f"On equal terms, the parts explain {ours} and k-means {theirs}. --exclusive gives one part a row."
+        yield f"In a like-for-like test, the parts explain {ours} and as many k-means clusters {theirs}."
+
+
+def next_steps(findings: Findings) -> list[str]:
+    """Return what to try if no part is trusted: a piece of advice for each reason."""
+    trust, noun, steps = findings.trust, findings.noun, []
+    if trust is None or TRUSTED in trust.verdicts:
+        return []
+    if TOO_FEW in trust.verdicts:
+        steps.append(f"Some parts have or lack too few {noun}s to be judged. Add {noun}s, or ask for a smaller --rank.")
+    if not trust.supported.any():
+        advice = "Check that the images are aligned, or name a --backbone, whose parts can move."
+        if not findings.shows_images:
+            advice = "Set aside columns that do not bear on your question with --ignore, or try another --kind."
+        return [*steps, advice]
+    if (trust.stability < STABLE).any() and len(trust.verdicts) > 1:
+        trials = findings.rank_choice.ranking if findings.rank_choice else []
+        stable = [own.rank for own in trials if own.rank < len(trust.verdicts) and own.stability >= STABLE]
+        advice = f"try --rank {stable[0]}, whose parts were stable" if stable else "try a smaller --rank"
+        steps.append(f"Some parts change from one fit to the next. For fewer and steadier ones, {advice}.")
+    if NO_EDGE in trust.verdicts:
+        advice = "" if findings.usage.explains.exclusive else f" To put each {noun} into one group, try --exclusive."
+        steps.append(f"A part with no clear edge still shows what goes together, but is a matter of degree.{advice}")
+    return steps
 
 
 def _in_words(one: Association) -> str:
+    inside, outside = apart(one.inside, one.outside, one.value is not None)
     if one.value is None:
-        return f"({one.column}: {amount(one.inside)} on average, against {amount(one.outside)})"
-    return f"({one.column} = {one.value}: {percent(one.inside)}, against {percent(one.outside)})"
+        return f"({one.column}: {inside} on average, against {outside} in the rest)"
+    return f"({one.column} = {one.value}: {inside}, against {outside} in the rest)"
 
 
 def _printable(text: str) -> str:

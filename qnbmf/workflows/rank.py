@@ -1,9 +1,12 @@
 """The choice of rank, from refits to resampled rows.
 
-More parts always explain more, but past some number they are no longer found again, or are no better than chance. A
-rank's *score* is the fraction of the variation that it explains in held-out rows, times its trust, times 0.99 for each
-part. Trust rises from 0 to 1 as the parts' mean stability rises from ½ to 1, where a part that is no better than
-chance counts as 0. The highest score wins.
+More parts always explain more, but beyond some number refits no longer find the same ones, or they are no better than
+chance. So each rank gets a score, and the highest wins:
+
+    score = explained × reliability × 0.99^rank
+
+*Explained* is the fraction of the variation that the parts explain in held-out rows. *Reliability* rises from 0 to 1 as
+the parts' mean stability rises from ½ to 1, where a part that is no better than chance counts as 0.
 """
 
 from collections.abc import Callable
@@ -33,9 +36,7 @@ def choose_rank(survey: Survey, say: Callable[[str], Any] = len) -> RankChoice:
 
     def attempt(rank: int) -> None:
         trials[rank] = trial = _trial(survey, rank)
-        figures = (
-            f"{1 - trial.error:.0%} explained, stability {trial.stability:.2f}, {trial.supported} better than chance"
-        )
+        figures = f"{1 - trial.error:.0%} explained, reliability {trial.reliability:.2f}"
         say(f"rank {rank:>2}: score {trial.score:.2g} ({figures})")
 
     def best() -> int:
@@ -52,7 +53,7 @@ def choose_rank(survey: Survey, say: Callable[[str], Any] = len) -> RankChoice:
         attempt(beside[0])  # The steps of RANKS may have passed the best.
 
     sizes = survey.drawn, len(survey.rows) - survey.drawn, survey.rows.shape[1]
-    choice = RankChoice(best(), tuple(trials[rank] for rank in sorted(trials)), REFITS, *sizes)
+    choice = RankChoice(best(), tuple(trials[rank] for rank in sorted(trials)), REFITS, *sizes, most)
     say(f"Chose rank {choice.rank}." if choice.has_structure else "Found no structure. Going on with one part.")
     return choice
 
@@ -64,7 +65,8 @@ def _trial(survey: Survey, rank: int) -> RankTrial:
     typical = int(np.argmax([stability(*pair).mean().round(9) for pair in zip(codes, others, strict=True)]))
     trust = survey.trust(codes[typical], others[typical])
     error = float(np.median([refit.unexplained for refit in survey.refits(rank)]))
-    confidence = max(0.0, 2 * float((trust.stability * trust.supported).mean()) - 1)
-    score = max(0.0, 1 - error) * confidence * (1 - _PRICE) ** rank
+    reliability = max(0.0, 2 * float((trust.stability * trust.supported).mean()) - 1)
+    score = max(0.0, 1 - error) * reliability * (1 - _PRICE) ** rank
     # Two digits are all that five refits can tell, and so rounding never decides between ranks.
-    return RankTrial(rank, error, float(trust.stability.mean()), int(trust.supported.sum()), float(f"{score:.2g}"))
+    rounded = float(f"{score:.2g}")
+    return RankTrial(rank, error, float(trust.stability.mean()), int(trust.supported.sum()), reliability, rounded)

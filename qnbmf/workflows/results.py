@@ -117,12 +117,13 @@ def _write_report(findings: Findings, folder: Path) -> None:
     if curve := findings.curve:
         write_csv(folder / "epochs.csv", [("epoch", "unexplained"), *((x, round(y, 6)) for x, y in curve.items())])
     if choice := findings.rank_choice:
-        trials = ((t.rank, round(t.error, 6), round(t.stability, 6), t.supported, t.score) for t in choice.trials)
-        write_csv(folder / "ranks.csv", [("rank", "unexplained", "stability", "supported", "score"), *trials])
+        header = "rank", "unexplained", "stability", "supported", "reliability", "score"
+        trials = ([round(figure, 6) for figure in dataclasses.astuple(trial)] for trial in choice.trials)
+        write_csv(folder / "ranks.csv", [header, *trials])
     if filling := findings.filling:
-        header = "samples", "hidden_cells", "rmse", "rmse_of_column_means"
-        write_csv(folder / "filled_score.csv", [header, dataclasses.astuple(filling)])
-    records = photos.describe(findings) if findings.photos else {}
+        names = "samples", "hidden_cells", "rmse", "rmse_of_column_means"
+        write_csv(folder / "filled_score.csv", [names, dataclasses.astuple(filling)])
+    records = photos.describe(findings, folder / "masks.npz") if findings.photos else {}
     if findings.photos and findings.evaluation:
         write_csv(folder / "evidence.csv", photos.evidence_lines(findings, records))
     elif findings.photos:
@@ -137,8 +138,8 @@ def _own_files(findings: Findings) -> dict[str, str]:
     """Return a line on each file that holds something else for this model than for a plain one."""
     if findings.photos:
         return {
-            "codes.csv": "Each photo's ID, then the fraction of it that each part covers.",
-            "parts.csv": "One line for each part: what it adds to each of the network's features.",
+            "codes.csv": "Each photo's ID, then the fraction of the photo that each part covers.",
+            "parts.csv": "One line for each part: what it adds to each number in the network's description of a patch.",
         }
     if not findings.usage.explains.samples:
         return {
@@ -146,7 +147,5 @@ def _own_files(findings: Findings) -> dict[str, str]:
             "parts.csv": "One line for each part: how much brighter or darker it makes each pixel of a patch.",
         }
     if findings.evaluation:
-        return {
-            "parts.csv": "One line for each part, shown on its own. Each class owns an equal run of them, in order."
-        }
+        return {"parts.csv": "One line for each part: those of the first class, then those of the next, and so on."}
     return {}

@@ -18,12 +18,16 @@ FLAGS = [
 ]
 
 
+def _found(*programs):
+    paths = list(map(shutil.which, programs))
+    if not all(paths):
+        pytest.skip(f"{' and '.join(programs)} are not both on the PATH")
+    return pytest.importorskip("selenium.webdriver"), *paths
+
+
 @pytest.fixture(scope="session")
-def browser(tmp_path_factory):
-    webdriver = pytest.importorskip("selenium.webdriver")
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (program and driver):
-        pytest.skip("chromium and chromedriver are not both on the PATH")
+def chromium(tmp_path_factory):
+    webdriver, program, driver = _found("chromium", "chromedriver")
     options = webdriver.ChromeOptions()
     options.binary_location = program
     as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
@@ -31,6 +35,25 @@ def browser(tmp_path_factory):
         options.add_argument(flag)
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as opened:
         yield opened
+
+
+@pytest.fixture(scope="session")
+def firefox():
+    webdriver, program, driver = _found("firefox-esr", "geckodriver")
+    options = webdriver.FirefoxOptions()
+    options.binary_location = program
+    options.enable_bidi = True  # Its windows cannot be as narrow as a phone, but BiDi's viewports can.
+    options.add_argument("--headless")
+    options.set_preference("network.dns.disabled", True)
+    options.set_preference("layout.css.prefers-color-scheme.content-override", 0)  # Dark, which it cannot emulate.
+    with webdriver.Firefox(options, webdriver.FirefoxService(driver)) as opened:
+        yield opened
+
+
+@pytest.fixture
+def browser(request):
+    """Chromium, unless a test is marked `in_both_browsers`."""
+    return request.getfixturevalue(getattr(request, "param", "chromium"))
 
 
 @pytest.fixture
@@ -42,4 +65,4 @@ def show(browser, tmp_path, tmp_path_factory):
         return Page(browser, shutil.copy(out / "report.html", tmp_path / "alone.html"), out, source).open(**query)
 
     yield open_report
-    assert browser.get_log("browser") == []
+    assert browser.name == "firefox" or browser.get_log("browser") == []

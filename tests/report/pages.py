@@ -9,6 +9,9 @@ from urllib.parse import urlencode
 import pandas as pd
 import pytest
 
+PHONE = 360  # In CSS pixels.
+in_both_browsers = pytest.mark.parametrize("browser", ["chromium", "firefox"], indirect=True)
+
 _WAIT = """
 const done = arguments[0], section = document.getElementById("samples");
 const check = () => (!section || section.getAttribute("aria-busy") === "false" ? done() : setTimeout(check, 5));
@@ -38,6 +41,11 @@ class Page:
         return self
 
     def resize(self, width, media="screen", scheme="light"):
+        """Set the viewport. Firefox stays a dark screen."""
+        if self.browser.name == "firefox":
+            viewport = {"width": width, "height": 900}
+            self.browser.browsing_context.set_viewport(context=self.browser.current_window_handle, viewport=viewport)
+            return
         size = {"width": width, "height": 900, "deviceScaleFactor": 1, "mobile": False}
         self.browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", size)
         features = [{"name": "prefers-color-scheme", "value": scheme}]

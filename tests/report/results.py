@@ -47,6 +47,18 @@ def write_classes(folder, count):
     return path
 
 
+def write_customers(folder):
+    """Customers of three kinds. Seven columns say that one kind is offline, and a Yes or No says who leaves."""
+    rng, kinds = np.random.default_rng(0), np.arange(150) % 3
+    frame = pd.DataFrame({"internet": np.array(["none at all", "cable", "fibre"])[kinds]})
+    for extra in "abcdef":
+        frame[f"extra {extra}"] = np.where(kinds == 0, "offline", rng.choice(["taken", "declined"], 150))
+    frame["bill"] = (20 + 30 * kinds + 10 * rng.random(150)).round(2)
+    frame["churn"] = np.where(rng.random(150) < np.array([0.02, 0.3, 0.8])[kinds], "Yes", "No")
+    frame.to_csv(path := folder / "customers.csv", index=False)
+    return path
+
+
 def write_comparison(folder):
     config = {
         "seeds": [0, 1],
@@ -64,13 +76,22 @@ def _photos(folder):
     return write_photos(folder / "photos", 12)
 
 
+def _split_photos(folder):
+    write_photos(folder / "photos/train", 12)
+    write_photos(folder / "photos/test", 9, seed=1)
+    return folder / "photos"
+
+
 _RUNS = {
     "baskets": ("factorize", write_baskets, "--layout baskets --rank 3"),
     "spending": ("factorize", write_spending, "--kind plain --rank 2 --epochs 12"),
     "logarithms": ("factorize", write_spending, "--kind plain --rank 2 --epochs 2 --scale log"),
+    "customers": ("factorize", write_customers, "--rank 3 --exclusive --ignore churn"),
+    "customer classes": ("classify", write_customers, "--label churn --rank 4 --epochs 2"),
     "26 classes": ("classify", lambda folder: write_classes(folder, 26), "--label kind --rank 2 --epochs 1"),
     "40 classes": ("classify", lambda folder: write_classes(folder, 40), "--label kind --rank 7 --epochs 1"),
     "photos": ("classify", _photos, "--rank 8 --epochs 2"),
+    "split photos": ("classify", _split_photos, "--rank 8 --epochs 2"),
     "photo parts": ("factorize", _photos, f"--rank 8 --epochs 2 --backbone {TINY}"),
     "clusters": ("cluster", write_spending, "--clusters 3"),
     "comparison": ("compare", write_comparison, ""),

@@ -1,8 +1,10 @@
 """Finding and listing samples."""
 
 import re
+from urllib.parse import parse_qsl
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 
@@ -14,10 +16,11 @@ from qnbmf.report.listing import Listing
 from qnbmf.report.page import render
 from qnbmf.report.usage import Usage
 from qnbmf.schema import Schema
-from tests.report.pages import Page, figure, figures
+from tests.report.pages import PHONE, Page, figure, figures, in_both_browsers
 from tests.report.results import ITEMS
 
 
+@in_both_browsers
 def test_the_keyboard_finds_a_sample_and_the_address_keeps_it(show):
     from selenium.webdriver import Keys
 
@@ -55,6 +58,76 @@ def test_images_are_listed_by_how_much_of_them_a_part_covers(show):
     assert np.diff(fractions[[row[0] for row in rows]]).max() < 0.005
 
 
+@in_both_browsers
+@pytest.mark.parametrize("kind", ["patches", "photos", "photo parts"])
+def test_an_image_opened_from_a_parts_list_shows_that_part_first_and_then_all_its_others(show, kind):
+    page = show(kind)
+    name, areas = next(page.csv("codes.csv").rename(columns=lambda part: part.replace("part_", "Part ")).iterrows())
+    areas = areas[areas > 0]
+    page.open(part=areas.idxmin().split()[1], sample=name)
+    assert page.texts("#sample .chip")[0] == areas.idxmin() != areas.idxmax()
+    if len(areas) > 6:
+        page.click("#sample .used + button")
+    shown = dict(zip(page.texts("#sample .used .chip"), map(figure, page.texts("#sample .area")), strict=True))
+    assert shown == areas.to_dict()
+
+
+@pytest.mark.parametrize("kind", ["photos", "split photos", "photo parts"])
+def test_a_photo_card_lists_exactly_the_photos_that_it_counts_and_shows(show, kind):
+    page = show(kind)
+    codes = page.csv("codes.csv")
+    labels = page.csv("decisions.csv").label if kind != "photo parts" else None
+    links = page.run("return [...document.querySelectorAll('.list-all a')].map((link) => [link.search, link.text])")
+    assert len(links) >= 3
+    for number, (search, text) in list(enumerate(links))[::3]:
+        query = dict(parse_qsl(search[1:]))
+        has = (codes[f"part_{query['part']}"] > 0) & (labels is None or labels == query["label"])
+        listed = [row[0] for row in page.open(**query).listed()]
+        assert (sorted(listed), figure(text)) == (sorted(codes.index[has]), has.sum())
+        card = page.browser.find_elements("css selector", ".card:has(.list-all)")[number]
+        photo = card.find_element("css selector", "a.masked")
+        assert photo.get_attribute("title") in listed
+    page.run("arguments[0].click()", photo)
+    assert page.settled().text("#sample h3") == f"Photo {photo.get_attribute('title')}"
+
+
+def test_a_misclassified_row_is_in_the_list_of_every_part_that_its_card_names(show):
+    page = show("26 classes", set="mistakes")
+    name, codes = page.rows("#sample-list tbody tr")[0][0], page.csv("codes.csv")
+    parts = [int(text.split()[1]) for text in page.texts("#sample .chip")]
+    assert parts == np.flatnonzero(codes.loc[name]).tolist() != []
+    for part in parts:
+        assert name in [row[0] for row in page.open(part=part).listed()]
+
+
+@in_both_browsers
+def test_searching_for_an_item_finds_its_parts(show):
+    page = show("baskets")
+    page.element("[name=find]").send_keys(ITEMS[-1].upper())
+    has = pd.Series(page.source.read_text().splitlines()).str.contains(ITEMS[-1])
+    codes = page.csv("codes.csv").reset_index(drop=True) == 1
+    part = codes.corrwith(has).idxmax()
+    assert page.settled().texts("#found-features .chip")[0] == part.replace("part_", "Part ")
+    assert figures(page.texts("#found-features p")[0])[-2:] == [has[codes[part]].mean(), has[~codes[part]].mean()]
+    assert page.open(find="no such item").text("#found-features") == ""
+
+
+@in_both_browsers
+@pytest.mark.parametrize(
+    ("link", "target"), [("#sample-list tr:nth-child(3) a", "#sample"), ("a[href='#trust']", "#trust")]
+)
+def test_a_reload_on_a_phone_comes_back_to_the_same_place(show, link, target):
+    page = show("baskets")
+    page.resize(PHONE)
+    top = """
+    const top = () => document.querySelector(arguments[0]).getBoundingClientRect().top;
+    return new Promise(requestAnimationFrame).then(() => new Promise(requestAnimationFrame)).then(top);
+    """
+    assert 0 <= page.click(link).run(top, target) < 100
+    page.browser.refresh()
+    assert 0 <= page.settled().run(top, target) < 100
+
+
 @pytest.mark.parametrize("kind", ["26 classes", "40 classes"])
 def test_every_mistake_is_listed_and_a_cell_of_the_confusion_matrix_leads_to_its_own(show, kind):
     page = show(kind)
@@ -65,7 +138,7 @@ def test_every_mistake_is_listed_and_a_cell_of_the_confusion_matrix_leads_to_its
     rows = page.click("#confusion .wrong a, #confusion .number a").listed()
     label, predicted = held_out.loc[rows[0][0]]
     assert [row[0] for row in rows] == list(wrong.index[(wrong.label == label) & (wrong.prediction == predicted)])
-    assert page.text("#sample .answer").endswith(f"✗ Its true class is {label}. It was held out.")
+    assert page.text("#sample .answer").endswith(f"✗ Its true class is {label}. This row was held out of training.")
     assert label in page.texts("#sample .probabilities td")
 
 

@@ -3,9 +3,10 @@
 import pytest
 
 from tests.cli.results import SCRIPT
+from tests.report.pages import PHONE, in_both_browsers
 from tests.report.results import KINDS
 
-PHONE, PAPER = 360, 688  # In CSS pixels. The second is A4 within its margins.
+PAPER = 688  # A4 within its margins, in CSS pixels.
 
 # Text that sticks out of its cell, or out of the page. On a screen, a box that scrolls may hold more.
 _CUT_OFF = """
@@ -46,6 +47,7 @@ def brightness(colour):
     return sum(map(int, colour.removeprefix("rgb(").removesuffix(")").split(","))) / 765
 
 
+@in_both_browsers
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_page_stands_alone_and_reads_on_a_phone_in_the_dark_and_on_paper(show, kind):
     page = show(kind)
@@ -63,6 +65,8 @@ def test_a_page_stands_alone_and_reads_on_a_phone_in_the_dark_and_on_paper(show,
     assert page.run(_SMALLEST_TEXT) >= 12
     ink, paper = map(brightness, page.run(_COLOURS))
     assert paper < 0.2 < 0.8 < ink
+    if page.browser.name == "firefox":  # It cannot be told to lay a page out as for print.
+        return
 
     page.resize(PAPER, "print", "dark")
     assert page.run(_CUT_OFF) == []
@@ -71,6 +75,7 @@ def test_a_page_stands_alone_and_reads_on_a_phone_in_the_dark_and_on_paper(show,
     assert brightness(page.run(_COLOURS)[1]) == 1
 
 
+@in_both_browsers
 @pytest.mark.parametrize("kind", ["table", "labelled"])
 def test_a_users_markup_stays_text(show, kind):
     markup = "<img src=x onerror=alert(1)>"
@@ -82,6 +87,7 @@ def test_a_users_markup_stays_text(show, kind):
     assert kind == "table" or "Class <b>0</b>" in page.texts("#parts h3")
 
 
+@in_both_browsers
 def test_the_replay_pauses_yields_to_the_keyboard_and_announces_its_epoch(show):
     from selenium.webdriver import Keys
 
@@ -125,3 +131,17 @@ def test_a_comparisons_charts_keep_their_size_on_a_phone_and_follow_dark_mode(sh
     plots = page.run(script)
     assert len(plots) == 3
     assert all(scale > 0.9 and "invert" in effect for scale, effect in plots)
+
+
+@in_both_browsers
+def test_a_comparison_names_its_data_and_keeps_each_rows_model_and_rank_in_view_on_a_phone(show):
+    page = show("comparison")
+    page.resize(PHONE)
+    assert "Data: Iris." in page.text("header")
+    script = """
+    document.querySelector("#results .scroll").scrollLeft = 10000;
+    const cell = document.querySelector("#results tbody td"), box = cell.getBoundingClientRect();
+    return [box.left >= 0 && box.right < innerWidth, cell.textContent, getComputedStyle(cell, "::after").display];
+    """
+    assert page.run(script) == [True, "_x", "block"]
+    assert page.element("#results tbody td").get_attribute("data-setting") == "rank: 2"

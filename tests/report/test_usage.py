@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from qnbmf.models import NBMF
-from qnbmf.report import parts
-from qnbmf.report.formats import amount, percent, rounded
+from qnbmf.report import parts, replay
+from qnbmf.report.formats import amount, apart, percent, rounded
 from qnbmf.report.titles import titles
 from qnbmf.report.usage import Usage
 from qnbmf.schema import Schema
@@ -102,3 +102,36 @@ def test_figures_are_never_rounded_to_none_or_all():
         "2.00e-07",
         "–",
     ]
+
+
+def test_what_every_row_has_describes_no_part():
+    basis, codes = np.array([[9, 2, 0, 0], [9, 0, 2, 0]]), np.tile(np.eye(2, dtype=np.uint8), (5, 1))
+    assert titles(usage_of(codes @ basis, codes, basis), "Feature") == ["b", "c"]
+
+
+def test_the_rows_in_no_part_are_told_by_their_real_contrast_and_not_by_their_largest_values():
+    rng, codes = np.random.default_rng(0), np.arange(400)[:, None] % 2
+    years, friends = rng.integers(2006, 2010, 400), rng.integers(100, size=400)
+    values = np.column_stack(
+        [years, friends, rng.random(400) + codes[:, 0], 2010 - rng.random(400) * (1 + codes[:, 0])]
+    )
+    found = parts.idle_features(usage_of(values, codes, np.ones((1, 4)), batch=400))
+    assert [(line.name, line.weight > 0) for line in found[:2]] == [("c", False), ("d", True)]
+
+
+@given(st.floats(1e-3, 1e5), st.floats(1e-4, 1))
+def test_rounding_two_compared_values_never_more_than_doubles_their_difference(value, fraction):
+    first, second = (float(text.replace(",", "")) for text in apart(value, value * (1 + fraction)))
+    assert 0 <= second - first <= 2.001 * value * fraction
+
+
+def test_close_values_keep_the_decimals_that_tell_them_apart():
+    assert apart(2007.49, 2007.51) == ("2,007.49", "2,007.51")
+    assert apart(0.004, 0.001, are_fractions=True) == ("0.4%", "0.1%")
+    assert (apart(1700, 879.3), apart(3, 3), apart(0, np.nan)) == (("1,700", "879"), ("3", "3"), ("0", "–"))
+
+
+def test_a_replay_keeps_only_frames_that_differ():
+    start, end = torch.zeros(2, 3), torch.ones(2, 3)
+    assert list(replay.changes({0: end, 1: end + 0.01, 2: end})) == [2]
+    assert list(replay.changes({0: start, 1: end / 2, 2: end - 0.01, 3: end})) == [0, 1, 3]

@@ -44,7 +44,8 @@ def test_separate_groups_are_counted_and_shuffled_columns_have_no_structure():
 def test_baskets_get_fewer_parts_than_would_be_one_item_each():
     rng = np.random.default_rng(0)
     table = rng.poisson(0.3 * rng.lognormal(0, 1, (2000, 1)), (2000, 36))  # Only the size of a basket ties its items.
-    assert max(trial.rank for trial in chosen(table, kind="baskets").trials) <= 9
+    choice = chosen(table, kind="baskets")
+    assert max(trial.rank for trial in choice.trials) <= choice.most == 9
 
 
 def test_a_very_wide_table_is_judged_on_its_fullest_columns():

@@ -1,8 +1,9 @@
 // Elements and numbers, written as macros.html and formats.py write them. Text only ever becomes a text node.
+// A child is an element or a string. One that is false, empty or 0 comes from a condition, and is left out.
 function element(tag, attributes, ...children) {
   const made = document.createElement(tag);
   for (const [name, value] of Object.entries(attributes)) if (value) made.setAttribute(name, value);
-  made.append(...children.flat(Infinity).filter((child) => child || child === 0));
+  made.append(...children.flat(Infinity).filter(Boolean));
   return made;
 }
 
@@ -28,6 +29,16 @@ function percent(fraction) {
   if (Number.isNaN(fraction)) return "–";
   if (fraction > 0 && fraction < 0.005) return "<1%";
   return fraction >= 0.995 && fraction < 1 ? ">99%" : `${whole(100 * fraction)}%`;
+}
+
+// Two values that are to be compared, with enough decimals that rounding does not make up their difference.
+function apart(first, second, areFractions) {
+  const [scale, unit, write] = areFractions ? [100, "%", percent] : [1, "", amount];
+  const gap = scale * Math.abs(first - second);
+  const usual = areFractions ? 0 : Math.max(0, 2 - Math.floor(Math.log10(Math.max(Math.abs(first), Math.abs(second)))));
+  const count = Math.min(Math.ceil(-Math.log10(gap)), usual + 2, 20);
+  if (!(gap > 0 && count > usual)) return [write(first), write(second)];
+  return [first, second].map((value) => format({ minimumFractionDigits: count, maximumFractionDigits: count })(scale * value) + unit);
 }
 
 // A cell of the user's table, with the digits that it came with.

@@ -1,6 +1,12 @@
 // One sample. `own` is its record from details.py, and each view appears if the record has what it needs.
 const FOLDED_CELLS = 40;
 const FOLDED_GROUNDS = 12;
+const FOLDED_PARTS = 6;
+const OTHER_TERMS = {
+  brightness: "Overall brightness",
+  unexplained: "The patches that the parts explain worst",
+  bias: "Starting point, before any evidence",
+};
 
 function partLink(part) {
   const href = document.getElementById(`part-${part}`) ? `#part-${part}` : `?part=${part}#samples`;
@@ -25,16 +31,27 @@ function folded(cells, count, view) {
   return box;
 }
 
-function partsView(parts) {
+function partsView(parts, wanted) {
   const heading = element("h4", {}, `It has ${parts.length ? counted(parts.length, "part") : "no part"}`);
   if (!report.titles.length) return [heading, element("div", { class: "used tiles" }, parts.map((part) => partTile(part)))];
-  return [heading, element("div", { class: "used" }, parts.map((part) => element("div", {}, partLink(part), " ", report.titles[part])))];
+  const view = (some) => [element("div", { class: "used" }, some.map((part) => element("div", {}, partLink(part), " ", report.titles[part])))];
+  return [heading, folded(parts.toSorted((first, second) => (second === wanted) - (first === wanted)), 2 * FOLDED_PARTS, view)];
+}
+
+// Say how a sample's error compares with the others'. Their mean would mislead, since a few large errors drive it.
+function fitView(error) {
+  const errors = listing.unexplained.toSorted();
+  const median = (errors[(errors.length - 1) >> 1] + errors[errors.length >> 1]) / 2;
+  const [better, worse] = [(other) => other < error, (other) => other > error].map((test) => errors.filter(test).length / errors.length);
+  const verdict = better >= 0.9 ? "An unusually poor fit." : worse >= 0.9 ? "An unusually close fit." : "A typical fit.";
+  const figures = `Its parts leave ${percent(error)} unexplained, and the median is ${percent(median)}.`;
+  const place = better > worse ? `${percent(better)} of the ${report.noun}s fit better.` : `${percent(worse)} of the ${report.noun}s fit worse.`;
+  return element("p", { class: "fit" }, element("b", {}, verdict), ` ${figures} ${place}`);
 }
 
 function cellsView(own) {
   const longest = Math.max(...own.cells.flatMap(({ value, sum, unit }) => [Math.abs(value || 0) / unit, Math.abs(sum) / unit]));
-  const sum = report.multiplies ? "Reconstruction" : `Sum of its parts${report.has_offset ? " and the offset" : ""}`;
-  const columns = [["name", report.feature], ["wide"], ["number", element("i", { class: "key grey" }), "Actual"], ["number", element("i", { class: "key" }), sum]];
+  const columns = [["name", report.feature], ["wide"], ["number", element("i", { class: "key grey" }), "Actual"], ["number", element("i", { class: "key" }), "Reconstruction"]];
   const view = (cells) => {
     const lines = cells.map(({ name, value, sum, unit, binary }) =>
       line(
@@ -49,133 +66,189 @@ function cellsView(own) {
       table("stacked cells", columns, lines),
       note(
         cells.length < report.features &&
-          `${whole(cells.length)} of ${counted(report.features, "feature")}: ${filled < own.filled ? `${whole(filled)} of` : "all of"} ` +
+          `These are ${whole(cells.length)} of ${counted(report.features, "feature")}: ${filled < own.filled ? `${whole(filled)} of` : "all of"} ` +
             `its ${whole(own.filled)} nonzero ones${filled < cells.length ? ", then those to which its parts add most" : ""}. `,
-        cells.some(({ binary }) => binary) && "For a yes-or-no feature, yes counts as 1 and no as 0. ",
-        cells.some(({ value }) => Number.isNaN(value)) && "The guesses for missing cells are in filled.csv. ",
-        "Bars allow for the scale of each column.",
+        cells.some(({ binary }) => binary) && "In a reconstruction, 1 stands for yes and 0 for no. ",
+        cells.some(({ value }) => Number.isNaN(value)) && "filled.csv has the estimates of missing values. ",
+        "Each bar is scaled to its own column.",
       ),
     ];
   };
-  const resized = `It is ${amount(own.size)} times the size at which it was fitted, so its parts describe its mix. ` +
-    `Compare the reconstruction with its values divided by ${amount(own.size)}.`;
+  const resized = `This ${report.noun} is so large that it was divided by ${amount(own.size)} before the fit. ` +
+    `So compare the reconstruction with its values divided by ${amount(own.size)}.`;
   return [own.size !== 1 && element("p", { class: "caution" }, resized), folded(own.cells, report.features <= 60 ? 60 : FOLDED_CELLS, view)];
 }
 
-function probabilitiesView(own) {
-  const lines = own.classes.map(([label, probability], index) =>
-    line(cell("name", report.classes[label]), cell("wide", bar(probability, index ? "grey" : "")), cell("number", percent(probability))),
-  );
+// The predicted class and its rival. The later of the two is orange, so of two classes each always has one colour.
+function sidesOf(own) {
+  const labels = [own.classes[0][0], own.rival];
+  return labels.map((label) => ({ label, name: report.classes[label], colour: label === Math.max(...labels) ? "orange" : "blue" }));
+}
+
+const coloured = ({ colour }, text) => element("b", { class: colour }, text);
+
+function probabilitiesView(own, sides) {
+  const lines = own.classes.map(([label, probability]) => {
+    const colour = sides.find((side) => side.label === label)?.colour ?? "grey";
+    return line(cell("name", report.classes[label]), cell("wide", bar(probability, colour)), cell("number", percent(probability)));
+  });
   const count = report.classes.length;
   return [
     table("probabilities", [["name", "Class"], ["wide"], ["number", "Probability"]], lines),
-    lines.length < count && note(`${lines.length} of ${whole(count)} classes: the likeliest, with the true one.`),
+    lines.length < count && note(`These are ${lines.length} of ${whole(count)} classes: the likeliest, and the true one.`),
   ];
 }
 
-function whyHeading(predicted, rival) {
-  return element("h4", {}, "Why ", element("span", { class: "for" }, predicted), " rather than ", element("span", { class: "against" }, rival));
+function whyView([predicted, rival]) {
+  const [first, second] = [predicted, rival].map((side) => () => coloured(side, side.name));
+  return [
+    element("h4", { class: "why" }, "Why ", first(), " rather than ", second()),
+    element("p", {}, "Evidence above zero counts for ", first(), ", and below zero for ", second(), "."),
+  ];
 }
 
-// The end of a decision's table: what the lines above leave of the margin, the bias if there is one, and the margin.
+// The end of a decision's table. The `rest` is taken from the rounded amounts, so that what the reader sees adds up.
 function balance(own, shown, rest, span) {
   const entry = (kind, label, value) =>
     element("tr", { class: kind }, element("td", { colspan: span, class: "label" }, label), cell("number", signed(value)));
+  const hundredths = (value) => Math.round(100 * value);
+  const terms = Object.keys(OTHER_TERMS).filter((name) => hundredths(own[name]));
+  const left = hundredths(own.margin) - total([...shown, ...terms.map((name) => own[name])].map(hundredths));
   return [
-    rest && entry("rest", rest, own.margin - (own.bias ?? 0) - total(shown)),
-    "bias" in own && entry("bias", "The bias between the two classes", own.bias),
-    entry("margin chosen", "The margin: the logarithm of the ratio of their probabilities", own.margin),
+    (rest || left) && entry("rest", rest || "Rounding", left / 100),
+    terms.map((name) => entry(name, OTHER_TERMS[name], hundredths(own[name]) / 100)),
+    entry("margin chosen", "Total", hundredths(own.margin) / 100),
   ];
 }
 
-function groundsView(own, predicted, rival) {
+function oddsText(own, [predicted, rival]) {
+  const odds = Math.exp(own.margin);
+  const times = odds < 1e6 ? amount(odds) : "over a million";
+  return `The total is the natural logarithm of the odds: the model rates “${predicted.name}” as ${times} times as likely as “${rival.name}”. `;
+}
+
+function groundsView(own, sides) {
   const longest = Math.abs(own.cells[0].weight);
-  const columns = [["name", report.feature], ["number", "Value"], ["number", `Mean of ${predicted}`], ["number", `Mean of ${rival}`], ["wide"], ["number", "Weight"]];
+  const means = sides.map(({ name }) => ["number", `Mean of ${name}`]);
+  const columns = [["name", report.feature], ["number", "Value"], ...means, ["wide"], ["number", "Evidence"]];
   const view = (cells) => {
     const lines = [...cells].sort((first, second) => second.weight - first.weight).map((ground) =>
       line(
         cell("name", ground.name),
         cell("number", actual(ground.value, ground.binary)),
-        [ground.mean, ground.rival_mean].map((mean) => cell("number muted", (ground.binary ? percent : amount)(mean))),
-        cell("wide", bar(Math.abs(ground.weight) / longest, ground.weight > 0 ? "orange" : "")),
-        cell("number", signed(ground.weight), element("small", {}, `${signed(ground.by_parts)} by parts`)),
+        apart(ground.mean, ground.rival_mean, ground.binary).map((mean) => cell("number muted", mean)),
+        cell("wide", bar(Math.abs(ground.weight) / longest, sides[ground.weight > 0 ? 0 : 1].colour)),
+        cell("number", signed(ground.weight)),
       ),
     );
     const others = report.features - cells.length;
     return [
       table("stacked grounds", columns, [lines, balance(own, cells.map(({ weight }) => weight), others && `The other ${counted(others, "feature")}`, 5)]),
-      note(
-        others > 0 && `${whole(cells.length)} of ${counted(report.features, "feature")}: those that weigh most. `,
-        `Orange speaks for ${predicted}, and blue for ${rival}. A weight is the feature’s trend plus what it says by parts, `,
-        `where it favours the class whose parts reconstruct it more closely. The means are over all ${whole(report.count)} ${report.noun}s.`,
-      ),
+      note(oddsText(own, sides), `The means are those of all ${report.noun}s of each true class.`),
     ];
   };
-  const parts = (name, own) => element("p", { class: "used" }, `Of class ${name} it takes `, own.length ? own.map((part) => [partLink(part), " "]) : "no part.");
-  return [folded(own.cells, FOLDED_GROUNDS, view), parts(predicted, own.parts), parts(rival, own.rival_parts)];
+  return folded(own.cells, FOLDED_GROUNDS, view);
 }
 
 // `overlay` is a mask or a map of evidence, to be stretched over the picture.
 function picture(source, overlay, kind, ...caption) {
-  const images = [element("img", { src: source, alt: `The ${report.noun}` }), overlay && element("img", { src: overlay, alt: "" })];
-  return element("figure", {}, element("span", { class: `layers ${kind}` }, images), element("figcaption", {}, caption));
+  const layers = element("span", { class: `layers ${kind}` }, element("img", { src: source, alt: `The ${report.noun}` }), overlay);
+  return element("figure", {}, layers, element("figcaption", {}, caption));
 }
 
-function picturesView(own, predicted, rival) {
+// A photo with one part marked. `bits` are those of photos.py, and the layer is that of `pictures.mask_layer`.
+function maskedPicture(own, bits, ...caption) {
+  const [[height, width], bytes] = [own.grid, atob(bits)];
+  const layer = new ImageData(width, height);
+  for (let index = 0; index < width * height; index++) {
+    layer.data[4 * index + 3] = (bytes.charCodeAt(index >> 3) >> (7 - (index & 7))) & 1 ? 0 : 255;
+  }
+  const canvas = element("canvas", { width, height });
+  canvas.getContext("2d").putImageData(layer, 0, 0);
+  return picture(own.picture, canvas, "masked", caption);
+}
+
+function maskKey() {
+  return element("p", { class: "legend muted" }, [...document.getElementById("mask-key").cloneNode(true).childNodes]);
+}
+
+function picturesView(own, sides) {
+  const key = sides?.map((side) => [coloured(side, capitalized(side.colour)), ` counts for ${side.name}. `]);
   return element(
     "div",
     { class: "pictures large" },
     picture(own.picture, null, "", `The ${report.noun}`),
     own.reconstruction && picture(own.reconstruction, null, "", "Its reconstruction from its parts"),
-    own.evidence && picture(own.picture, own.evidence, "faded", `Orange: for ${predicted}. Blue: for ${rival}. Its strongest spot has full colour.`),
+    own.evidence && picture(own.picture, element("img", { src: own.evidence, alt: "" }), "faded", "Where the evidence lies. ", key),
   );
 }
 
-// The parts that weigh most on a decision, or without one those that cover most of a photo.
-function contributionsView(own, predicted, rival) {
-  const isDecision = "margin" in own;
-  const figures = own.contributions.map(([part, value, mask]) => {
-    const side = element("b", { class: value > 0 ? "for" : "against" }, `${signed(value)}, for ${value > 0 ? predicted : rival}`);
-    const caption = element("div", { class: "weight" }, isDecision ? side : `covers ${percent(value)}`);
-    return mask ? picture(own.picture, mask, "", own.is_fold && "Like ", partLink(part), caption) : partTile(part, caption);
+// The parts that weigh most on a decision. A fold's part is only like one of the saved model, which the photo may lack.
+function contributionsView(sample, own, sides) {
+  const shown = own.contributions.map(([, value]) => Math.round(100 * value) / 100);
+  const figures = own.contributions.map(([part, value, mask], index) => {
+    const side = sides[value > 0 ? 0 : 1];
+    const caption = element("div", { class: "weight" }, coloured(side, `${signed(shown[index])}, for ${side.name}`));
+    if (!mask) return partTile(part, caption);
+    return maskedPicture(own, mask, own.is_fold && "Like ", sample.parts.includes(part) ? partLink(part) : `part ${part}`, caption);
   });
-  const shown = own.contributions.map(([, value]) => value);
-  const these = line(cell("label", `These ${whole(shown.length)} of ${counted(report.parts, "part")}`), cell("number", signed(total(shown))));
+  const these = line(cell("label", `The ${counted(shown.length, "part")} above`), cell("number", signed(total(shown))));
   return [
-    element("div", { class: `contributions ${own.contributions[0]?.[2] ? "pictures" : "tiles"}` }, figures),
-    isDecision && element("table", { class: "lines" }, these, balance(own, shown, "Everything else", 1)),
-    own.is_fold && note("The model of the fold that left it out decided. Its parts are named after the closest ones of the saved model."),
+    own.masks && maskKey(),
+    element("div", { class: `contributions ${own.masks ? "pictures" : "tiles"}` }, figures),
+    element("table", { class: "lines sum" }, these, balance(own, shown, "All other parts", 1)),
+    note(
+      oddsText(own, sides),
+      own.is_fold && "To keep the test fair, a separate model decided, which was trained without this photo. Its parts are named after the most similar ones of the saved model.",
+    ),
   ];
 }
 
-function sampleView(sample, own) {
-  const [predicted, rival] = [own?.classes?.[0][0] ?? sample.predicted, own?.rival].map((label) => report.classes[label]);
-  const label = report.classes[sample.label];
-  const isWrong = label !== undefined && label !== predicted;
-  const covering = own?.contributions && !("margin" in own);
-  const absent = `This page has the details of ${whole(report.detailed)} of ${counted(report.count, report.noun)}, and not of this one. ${report.elsewhere}`;
+// All parts of an image whose patches have codes: the `wanted` one first, then those that cover most.
+function coverageView(sample, own, wanted) {
+  const parts = sample.parts.toSorted((first, second) => (second === wanted) - (first === wanted) || sample.area(second) - sample.area(first));
+  const figure = (part) => {
+    const caption = element("div", { class: "area" }, `covers ${percent(sample.area(part))}`);
+    return own?.masks ? maskedPicture(own, own.masks[part], partLink(part), caption) : partTile(part, caption);
+  };
+  const view = (some) => [element("div", { class: `used ${own?.masks ? "pictures" : "tiles"}` }, some.map(figure))];
+  const order = parts[0] === wanted ? `part ${wanted} first` : "largest first";
+  return [
+    element("h4", {}, parts.length ? `Its ${counted(parts.length, "part")}, ${order}` : "It has no part"),
+    own?.masks && maskKey(),
+    folded(parts, FOLDED_PARTS, view),
+  ];
+}
+
+function answerView(sample) {
+  const [label, predicted] = [report.classes[sample.label], report.classes[sample.predicted]];
+  if (predicted === undefined) return label !== undefined && element("p", {}, "Its class is ", element("b", {}, label), ".");
+  const isWrong = label !== predicted;
+  return element(
+    "p",
+    { class: "answer" },
+    "The model says ",
+    element("b", {}, predicted),
+    `, with a probability of ${percent(sample.probability)}. `,
+    label !== undefined && element("b", { class: isWrong && "wrong" }, isWrong ? `✗ Its true class is ${label}. ` : "✓ Correct. "),
+    sample.held_out ? `This ${report.noun} was held out of training.` : `This ${report.noun} was not held out of training, so it is no fair test.`,
+  );
+}
+
+// `wanted` is the part by which the list is filtered, if any. The reader came for that, so the parts then go first.
+function sampleView(sample, own, wanted) {
+  const sides = own?.classes && sidesOf(own);
+  const parts = report.fractions ? coverageView(sample, own, wanted) : partsView(sample.parts, wanted);
+  const decision = sides && [whyView(sides), own.contributions ? contributionsView(sample, own, sides) : groundsView(own, sides)];
+  const absent = `This page has room for the details of ${whole(report.detailed)} of ${counted(report.count, report.noun)}, and not of this one. ${report.elsewhere}`;
   return [
     element("h3", {}, `${capitalized(report.noun)} ${sample.id}`),
-    predicted === undefined
-      ? label !== undefined && element("p", {}, "Its class is ", element("b", {}, label), ".")
-      : element(
-          "p",
-          { class: "answer" },
-          "Predicted class ",
-          element("b", {}, predicted),
-          `, with a probability of ${percent(sample.probability)}. `,
-          label !== undefined && element("b", { class: isWrong && "wrong" }, isWrong ? `✗ Its true class is ${label}. ` : "✓ Correct. "),
-          sample.held_out ? "It was held out." : "It was not held out, so this is no test.",
-        ),
-    "unexplained" in sample &&
-      element("p", { class: "fit" }, "Unexplained: ", element("b", {}, percent(sample.unexplained)), `, against ${percent(report.unexplained)} on average.`),
-    own?.picture && picturesView(own, predicted, rival),
-    own?.classes && probabilitiesView(own),
-    rival !== undefined && whyHeading(predicted, rival),
-    covering && element("h4", {}, `${own.contributions.length} of its ${counted(sample.parts.length, "part")}: those that cover most`),
-    own?.contributions && contributionsView(own, predicted, rival),
-    !report.fractions && rival === undefined && partsView(sample.parts),
-    own?.cells && (rival === undefined ? cellsView(own) : groundsView({ ...own, parts: sample.parts }, predicted, rival)),
+    answerView(sample),
+    "unexplained" in sample && fitView(sample.unexplained),
+    own?.picture && picturesView(own, sides),
+    sides && probabilitiesView(own, sides),
+    sample.parts.includes(wanted) ? [parts, decision] : [decision, parts],
+    own?.cells && !sides && cellsView(own),
     !own && element("p", { class: "caution" }, absent),
   ];
 }

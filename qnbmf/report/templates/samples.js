@@ -1,10 +1,11 @@
 // The sample browser. The address's query is its whole state: the form's fields, the page of the list, and the sample.
 const report = JSON.parse(document.getElementById("report-data").textContent);
 const PAGE = 12;
+const FOUND_FEATURES = 5;
 const [form, list, detail] = ["sample-form", "sample-list", "sample"].map((id) => document.getElementById(id));
 const fields = [...form.querySelectorAll("[name]")];
 const chunks = new Map();
-const listing = await unpack(report.listing);
+const [listing, features] = await Promise.all([unpack(report.listing), unpack(report.search ?? {})]);
 const { ids } = listing;
 const lowerIds = ids.map((id) => id.toLowerCase());
 const codeWidth = listing.codes.length / ids.length;
@@ -20,7 +21,8 @@ function code(index, part) {
 function sampleAt(index) {
   const columns = ["unexplained", "label", "predicted", "probability", "held_out"].filter((name) => name in listing);
   const parts = [...Array(report.parts).keys()].filter((part) => code(index, part));
-  return { id: ids[index], parts, ...Object.fromEntries(columns.map((name) => [name, listing[name][index]])) };
+  const area = (part) => covered(code(index, part));
+  return { id: ids[index], parts, area, ...Object.fromEntries(columns.map((name) => [name, listing[name][index]])) };
 }
 
 // Return a sample's record, if the page has it. A chunk is unpacked when it is first needed.
@@ -29,12 +31,12 @@ async function recordAt(index) {
   if (position < 0) return null;
   const [number, row] = [Math.floor(position / report.chunk), position % report.chunk];
   if (!chunks.has(number)) chunks.set(number, Promise.all(report.chunks[number].map(unpack)));
-  const [samples, cells, features] = await chunks.get(number);
+  const [samples, cells, named] = await chunks.get(number);
   const at = (columns, own) => Object.fromEntries(Object.entries(columns).map(([name, values]) => [name, values[own]]));
   const own = { ...samples.records[row] };
   if (cells.feature) {
     const indices = Array.from({ length: own.cells }, (_, offset) => own.first_cell + offset);
-    own.cells = indices.map((own) => ({ ...at(cells, own), ...at(features, cells.feature[own]) }));
+    own.cells = indices.map((own) => ({ ...at(cells, own), ...at(named, cells.feature[own]) }));
   }
   return own;
 }
@@ -101,14 +103,38 @@ function listView(rows, records, chosen, part) {
       listing.label && cell("name", report.classes[sample.label]),
       listing.predicted && cell(`name ${isWrong ? "wrong" : ""}`, isWrong && "✗ ", report.classes[sample.predicted]),
       listing.predicted && cell("number", percent(sample.probability)),
-      hasParts && cell("name", sample.parts.length > 6 ? counted(sample.parts.length, "part") : sample.parts.map((part) => `#${part}`).join(", ") || "none"),
+      hasParts && cell("name", sample.parts.length > 6 ? counted(sample.parts.length, "part") : sample.parts.join(", ") || "none"),
       listing.unexplained && cell("number", percent(sample.unexplained)),
-      coveringPart(part) && cell("number", percent(covered(code(index, Number(part))))),
+      coveringPart(part) && cell("number", percent(sample.area(Number(part)))),
     );
   });
   const room = (listing.label ? 10 : 20) - (report.pictures ? 5 : 0); // For an ID, in letters.
   const isCrowded = rows.some((index) => ids[index].length > room) || report.classes.some((name) => name.length > 10);
   return table(isCrowded ? "stacked" : "", columns.filter(Boolean), lines);
+}
+
+// The features whose names contain `text`, each with the parts that it describes best.
+function featuresView(text) {
+  const wanted = text.trim().toLowerCase();
+  const names = wanted ? (features.name ?? []) : [];
+  const found = [...names.keys()].filter((index) => names[index].toLowerCase().includes(wanted));
+  found.sort((first, second) => names[first].length - names[second].length);
+  const entries = found.slice(0, FOUND_FEATURES).map((index) => {
+    const width = features.parts.length / names.length;
+    const places = Array.from({ length: width }, (_, offset) => index * width + offset).filter((place) => features.parts[place] >= 0);
+    const lines = places.map((place) => {
+      const [part, [inside, outside]] = [features.parts[place], apart(features.inside[place], features.outside[place], features.binary[index])];
+      const figures = features.binary[index] ? `${inside} of its ${report.noun}s have it` : `It averages ${inside} in its ${report.noun}s`;
+      const others = outside === "–" ? "" : `, against ${outside} ${features.binary[index] ? "of" : "in"} the others`;
+      return element("p", {}, partLink(part), " ", element("b", {}, report.titles[part]), element("br", {}), `${figures}${others}.`);
+    });
+    return [element("h4", {}, lines.length ? `The parts in which “${names[index]}” stands out` : `“${names[index]}” stands out in no part`), lines];
+  });
+  return [
+    entries,
+    found.length > FOUND_FEATURES && note(`These are ${FOUND_FEATURES} of ${whole(found.length)} features that match. Type more of the name.`),
+    names.length && names.length < report.features && note(`The search covers the largest ${whole(names.length)} of ${whole(report.features)} features. parts.csv has all.`),
+  ].flat(Infinity).filter(Boolean);
 }
 
 async function draw() {
@@ -137,11 +163,13 @@ async function draw() {
     button.setAttribute("aria-disabled", next < 1 || next > pages);
     button.onclick = () => next >= 1 && next <= pages && go(address({ page: next }));
   }
+  document.getElementById("found-features").replaceChildren(...featuresView(choice.find));
   const focused = [...list.querySelectorAll("a")].indexOf(document.activeElement);
   list.replaceChildren(rows.length ? listView(rows, records, chosen, choice.part) : "");
   list.querySelectorAll("a")[focused]?.focus({ preventScroll: true });
-  const lack = state.has("sample") ? `No ${report.noun} on this page has the ID ${state.get("sample")}.` : `No ${report.noun} on this page matches.`;
-  const view = chosen < 0 ? note(lack, ids.length < report.count && ` ${report.elsewhere}`) : sampleView(sampleAt(chosen), record);
+  const id = state.has("sample") ? `the ID ${state.get("sample")}` : choice.find && `“${choice.find}” in its ID`;
+  const lack = `No ${report.noun} on this page ${id ? `has ${id}` : "matches"}.`;
+  const view = chosen < 0 ? note(lack, ids.length < report.count && ` ${report.elsewhere}`) : sampleView(sampleAt(chosen), record, parseInt(choice.part));
   detail.replaceChildren(element("div", {}, view));
   form.closest("section").setAttribute("aria-busy", "false");
 }
@@ -160,7 +188,7 @@ form.addEventListener("input", ({ target }) => {
 });
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  detail.scrollIntoView({ block: "nearest" });
+  (document.querySelector("#found-features:not(:empty)") ?? detail).scrollIntoView({ block: "nearest" });
 });
 document.addEventListener("click", async (event) => {
   const link = event.target.closest("a[href^='?']");
@@ -170,7 +198,7 @@ document.addEventListener("click", async (event) => {
   await go(link.getAttribute("href"));
   if (!inList) {
     form.focus({ preventScroll: true });
-    form.closest("section").scrollIntoView();
+    (state.has("sample") ? detail : form.closest("section")).scrollIntoView();
   } else if (detail.offsetTop > list.offsetTop + list.offsetHeight) detail.scrollIntoView();
 });
 addEventListener("popstate", () => {
@@ -179,4 +207,7 @@ addEventListener("popstate", () => {
   state = next;
   draw();
 });
+// The browser scrolls while it loads the page, which then grows by the list and the sample. So scroll again.
+if (document.readyState !== "complete") await new Promise((done) => addEventListener("load", done));
 await draw();
+(location.hash === "#samples" && state.has("sample") ? detail : document.getElementById(location.hash.slice(1)))?.scrollIntoView();
