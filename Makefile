@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test test-oldest lint docs
+.PHONY: demo test test-oldest lint docs test-site
 
 demo: .venv/.base
 	$(BIN)/qnbmf fit --config digits
@@ -23,6 +23,9 @@ docs: .venv/.dev
 	rm -rf docs/_build docs/reference/generated
 	$(BIN)/sphinx-build --quiet --fail-on-warning --builder html docs docs/_build/html
 	@echo "Open docs/_build/html/index.html"
+
+test-site: docs
+	$(BIN)/pytest -q tests/built_site.py
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -18,6 +18,7 @@ extensions = [
     "sphinx_copybutton",
     "api_arguments",
     "command_options",
+    "definitions",
     "formulas",
 ]
 exclude_patterns = ["_build"]

@@ -81,7 +81,9 @@ class CommandOptions(SphinxDirective):
             if not summary:
                 logger.warning("qnbmf %s has no help for %s", command, typed)
             term = nodes.term("", "", nodes.literal(text=typed))
-            listing += nodes.definition_list_item("", term, nodes.definition("", paragraph(summary)))
+            meaning = nodes.definition("", paragraph(summary))
+            flags = re.findall(r"--[\w.+-]+", typed)
+            listing += nodes.definition_list_item("", term, meaning, command=command, flags=flags)
         return listing
 
 
