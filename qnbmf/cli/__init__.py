@@ -18,18 +18,25 @@ from qnbmf.progress import activity
 
 # Each command's module, which has `run(command, arguments)`, and its line of help.
 _COMMANDS = {
-    "factorize": ("analyse", "find the parts of a table or of a folder of images, and write a report"),
-    "classify": ("analyse", "train a classifier on labelled data beside baselines, and write a report"),
-    "cluster": ("cluster", "group the rows of a table by quantum k-means, and write a report"),
-    "fit": ("stages", "train the model of a config"),
-    "validate": ("stages", "score a checkpoint on the validation set"),
-    "test": ("stages", "score a checkpoint on the test set"),
-    "predict": ("predict", "write a checkpoint's codes and predictions for new data"),
-    "export": ("export", "write a trained model as one ONNX file, which needs neither torch nor qnbmf"),
-    "compare": ("compare", "run several models, settings and seeds on the same splits"),
-    "benchmark": ("benchmark", "give the same QUBOs to several annealers, and compare their time to solution"),
-    "configs": ("configs", "list the bundled configs, or print one"),
+    "factorize": ("analyse", "find the parts that make up a table's rows or a folder's images"),
+    "classify": ("analyse", "train a classifier that gives its reasons, and compare it with baselines"),
+    "cluster": ("cluster", "cluster samples by k-means, with distances from a quantum circuit"),
+    "fit": ("stages", "train the model that a YAML config describes"),
+    "validate": ("stages", "score a trained model on its validation set"),
+    "test": ("stages", "score a trained model on its test set"),
+    "predict": ("predict", "apply a trained model to new data, and flag the unusual samples"),
+    "export": ("export", "save a trained model as one ONNX file, which runs without torch or qnbmf"),
+    "compare": ("compare", "train several models on the same data, and compare their scores"),
+    "benchmark": ("benchmark", "compare annealers by their time to solve the same QUBOs"),
+    "configs": ("configs", "list the configs that come with qnbmf, or print one"),
 }
+_DESCRIPTION = """\
+Write each row of a table, or each image, as a sum of a few shared parts, by
+nonnegative/binary matrix factorization (NBMF). For example:
+
+  qnbmf factorize sales.csv --out groups     find groups of rows, which may overlap
+  qnbmf classify photos --out model          learn from one subfolder for each class
+  qnbmf fit --config digits                  train a demo, which needs no data of yours"""
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -42,12 +49,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     listing = "\n".join(f"  {name:<11}{summary}" for name, (_, summary) in _COMMANDS.items())
     parser = argparse.ArgumentParser(
         "qnbmf",
-        description="Explain each sample as a sum of a few readable parts.",
+        description=_DESCRIPTION,
         epilog=f"commands:\n{listing}\n\n`qnbmf COMMAND --help` lists a command's options.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--version", action="version", version=f"qnbmf {__version__}")
-    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of those below")
+    parser.add_argument("command", choices=_COMMANDS, metavar="COMMAND", help="one of the commands below")
     command = parser.parse_args(arguments[:1] or ["--help"]).command
     try:
         with status_line(f"qnbmf {command} is working"), own_classes(), parsing():

@@ -51,33 +51,49 @@ def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         f"qnbmf {command}",
         usage="%(prog)s PATH --clusters K [options]",
-        description="Group samples by k-means, with a quantum circuit deciding which centre is nearest. Writes "
-        "clusters.csv, centres.csv and report.html, which sets the result beside scikit-learn's k-means.",
-        epilog="A backend's settings follow it, as in --backend Shots --backend.shots 4096. For a paid one, "
-        "--backend.dry_run true prints the cost and stops, and --backend.budget SECONDS limits it.",
+        description="Put each sample into one of K clusters by k-means, with a quantum circuit that estimates which "
+        "centre is nearest. By default the circuit is simulated on this machine. The command writes clusters.csv, "
+        "centres.csv and report.html, which compares the result with scikit-learn's k-means. "
+        "For example: qnbmf cluster iris.csv --clusters 3",
+        epilog="A backend's own settings start with its option's name, as in --backend Shots --backend.shots 4096. "
+        "For a paid backend, --backend.dry_run true prints the cost and stops, and --backend.budget SECONDS limits "
+        "the device time that it may buy.",
         allow_abbrev=False,
     )
     add = parser.add_argument
     add("path", metavar="PATH", help="a table (CSV, TSV, xlsx, Parquet), a folder of images, or a .npy or .npz file")
-    add("--clusters", type=int, metavar="K", required=True, help="the number of clusters")
-    add("--out", metavar="DIR", help=f"the folder of the result; by default runs/NAME-{command}")
-    add("--overwrite", action="store_true", help="replace an earlier result in that folder")
+    add("--clusters", type=int, metavar="K", required=True, help="the number of clusters to find")
+    add("--out", metavar="DIR", help=f"the folder for the result; by default runs/NAME-{command}, after the data")
+    add("--overwrite", action="store_true", help="replace an earlier result in the --out folder")
     add(
         "--method",
         metavar="NAME",
-        help="the circuit: destructive_interference (the default, and the only Euclidean one), swap_test, "
-        "interference, optimised_interference or negative_rotations; the last two need --components 2",
+        help="the circuit that estimates distances. destructive_interference, the default, gives the Euclidean "
+        "distance. swap_test, interference, optimised_interference and negative_rotations compare only directions, "
+        "and the last two need --components 2",
     )
     add(
         "--backend",
         default="Exact",
         metavar="NAME",
-        help="where circuits run: Exact (the default), Shots, QiskitExact, NoisyAer, FakeDevice or IBMDevice",
+        help="what runs the circuits. Exact, the default, computes their probabilities from a formula, and Shots "
+        "adds the randomness of measuring them. QiskitExact, NoisyAer and FakeDevice are Qiskit's simulators, the "
+        "last two with noise. IBMDevice is a real, paid device",
     )
-    add("--components", type=int, metavar="N", help="cluster in this many principal components")
-    add("--restarts", type=int, metavar="N", help="k-means++ starts; by default it suits the backend")
-    add("--epochs", type=int, metavar="N", help="the most epochs: each is one step, or 30 under Exact")
-    add("--seed", type=int, default=0, metavar="N", help="decides the starts and the shots; 0 by default")
+    add("--components", type=int, metavar="N", help="first reduce the data to N principal components, to save qubits")
+    add(
+        "--restarts",
+        type=int,
+        metavar="N",
+        help="run k-means from N random starts, and keep the best; by default fewer on a slow or paid backend",
+    )
+    add(
+        "--epochs",
+        type=int,
+        metavar="N",
+        help="stop after at most N epochs. An epoch moves the centres once, or up to 30 times with the Exact backend",
+    )
+    add("--seed", type=int, default=0, metavar="N", help="the seed of the random starts and shots; 0 by default")
     add_accelerator(add)
     add_data_options(parser)
     return parser

@@ -19,22 +19,42 @@ _SECTIONS = ("--model", "--data", "--trainer")
 def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         f"qnbmf {command}",
-        description="Run models × settings × seeds on the same splits. The same command continues after a stop.",
-        epilog="Options of `qnbmf fit`, such as --data.root DIR or --trainer.max_epochs 5, apply to every run; "
-        "those of --model, to the config's shared model.",
+        description="Train several models on the same data, with each setting and seed that a config lists, and "
+        "compare their scores in results.csv and report.html. If you stop it, the same command continues with the "
+        "runs that are left. For example: qnbmf compare papers/planted --small",
+        epilog="You can also pass the options of `qnbmf fit`. Those for the data and the Trainer, such as "
+        "--trainer.max_epochs 5, apply to every run. Those for the model, such as --model.alpha 0.1, change the "
+        "config's `model` section, from which the entries under `models` start.",
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("config", help="a YAML file, or a bundled config such as papers/asaoka_epochs")
-    add("--out", type=Path, help="the folder for the results; by default runs/ and the config's name")
-    add("--jobs", type=int, default=1, help="runs at a time, in processes of their own")
-    add("--small", action="store_true", help="check the config: one seed, few samples, two epochs")
-    add("--seeds", type=int, nargs="+", help="seeds in place of the config's")
-    add("--models", nargs="+", metavar="NAME", help="run only these lines of the config's models")
-    add("--vary", action="append", default=[], metavar="AXIS=VALUES", help="other values for an axis: rank=20,40")
-    add("--annealer", action="append", default=[], help="add a line: the shared model with this annealer")
-    add("--dry_run", action="store_true", help="count the runs and their paid work, and stop")
-    add("--budget", type=float, metavar="SECONDS", help="paid device time for all runs together, on each service")
+    add("config", help="a YAML file, or the name of a bundled config, such as papers/asaoka_epochs")
+    add("--out", type=Path, metavar="DIR", help="the folder for the results; by default runs/NAME, after the config")
+    add("--jobs", type=int, default=1, metavar="N", help="how many runs to train at the same time; 1 by default")
+    add("--small", action="store_true", help="try the config quickly, with one seed, few samples and two epochs")
+    add("--seeds", type=int, nargs="+", metavar="N", help="repeat each run with these seeds instead of the config's")
+    add("--models", nargs="+", metavar="NAME", help="train only these entries of the config's `models` section")
+    add(
+        "--vary",
+        action="append",
+        default=[],
+        metavar="NAME=VALUES",
+        help="try other values for a setting in the config's `vary` section, as in --vary rank=20,40",
+    )
+    add(
+        "--annealer",
+        action="append",
+        default=[],
+        metavar="CLASS",
+        help="also train the config's `model` with this annealer, such as SimulatedAnnealer; may be repeated",
+    )
+    add("--dry_run", action="store_true", help="print the number of runs and what they would cost, and train nothing")
+    add(
+        "--budget",
+        type=float,
+        metavar="SECONDS",
+        help="the most device time that all runs together may buy from each paid service",
+    )
     return parser
 
 

@@ -61,8 +61,12 @@ def own_classes() -> Iterator[None]:
 
 def run(command: str, arguments: list[str]) -> None:
     """List the bundled configs with their first comments, or print one."""
-    parser = argparse.ArgumentParser(f"qnbmf {command}", description=run.__doc__)
-    parser.add_argument("name", nargs="?", help="the config to print")
+    parser = argparse.ArgumentParser(
+        f"qnbmf {command}",
+        description="List the configs that come with qnbmf, or print one. A config is a YAML file that describes a "
+        "run for `qnbmf fit`, `compare` or `benchmark`. To edit one, save a copy: qnbmf configs digits > mine.yaml",
+    )
+    parser.add_argument("name", nargs="?", help="the config to print, such as digits; without it, all are listed")
     if name := parser.parse_args(arguments).name:
         if isinstance(sys.stdout, io.TextIOWrapper) and not sys.stdout.isatty():
             sys.stdout.reconfigure(encoding="utf-8")  # It is being saved as a config.

@@ -1,4 +1,5 @@
-# The NBMF classifier on scikit-learn's 8×8 digits. Needs no download.
+# Train Asaoka and Kudo's classifier on scikit-learn's 8×8 digits. Needs no download.
+# `rank` is the number of parts. `label_weight` says how much the label counts beside the pixels.
 model:
   class_path: NBMFClassifier
   init_args: {rank: 32, label_weight: 3}

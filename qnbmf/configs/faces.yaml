@@ -1,4 +1,5 @@
-# 35 parts of the CBCL faces, as in O'Malley et al. Needs cbcl_faces.npz in the data folder.
+# Find 35 parts of the CBCL faces, as O'Malley et al. did.
+# Needs cbcl_faces.npz in the data folder, which QNBMF_DATA names.
 model:
   class_path: NBMF
   init_args: {rank: 35}

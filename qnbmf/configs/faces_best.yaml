@@ -1,4 +1,5 @@
-# A long search for the best 35 parts of the CBCL faces. Needs cbcl_faces.npz in the data folder.
+# Search for 200 epochs for the 35 parts that fit the CBCL faces best.
+# Needs cbcl_faces.npz in the data folder, which QNBMF_DATA names.
 model:
   class_path: NBMF
   init_args: {rank: 35, search_epochs: 200}

@@ -1,4 +1,5 @@
-# A basis for each digit, from 300 MNIST images. The digit that rebuilds an image best wins.
+# Classify MNIST from 300 images, with separate parts for each digit.
+# An image is given the digit whose parts reconstruct it best.
 model:
   class_path: ClasswiseNBMF
   init_args: {blur: 1}

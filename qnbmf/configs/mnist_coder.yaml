@@ -1,4 +1,4 @@
-# An encoder, 16 bits from a BinaryCoder and a linear head, trained end to end on all of MNIST.
+# Train a network on MNIST whose classifier sees only the 16 bits of a BinaryCoder.
 model:
   class_path: CodeClassifier
   init_args:

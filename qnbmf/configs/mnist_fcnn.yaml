@@ -1,4 +1,4 @@
-# A network with one hidden layer, on the 300 MNIST images of mnist_nbmf.
+# Train a network with one hidden layer on 300 MNIST images, as a baseline for mnist_nbmf.
 model:
   class_path: FCNN
   init_args: {hidden: [40], dropout: 0.2}

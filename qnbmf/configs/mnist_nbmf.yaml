@@ -1,4 +1,5 @@
-# The classifier of Asaoka and Kudo, with the paper's constants, on 300 MNIST images.
+# Train Asaoka and Kudo's classifier on 300 MNIST images, with the paper's constants.
+# The settings from `start` on give the paper's plain alternation, without qnbmf's improvements.
 model:
   class_path: NBMFClassifier
   init_args:

@@ -1,4 +1,4 @@
-# NMF with labels appended, on the 300 MNIST images of mnist_nbmf.
+# Train an NMF classifier on 300 MNIST images, as a baseline for mnist_nbmf.
 model:
   class_path: NMFClassifier
   init_args: {rank: 40, label_weight: 9, updates: multiplicative}

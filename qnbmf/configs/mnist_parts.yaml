@@ -1,4 +1,5 @@
-# 48 strokes of MNIST's digits, without labels: the README's picture.
+# Find 48 strokes that add up to MNIST's digits, without using the labels.
+# `sparsity` is the price of using a part, so each image takes only a few.
 model:
   class_path: NBMF
   init_args: {rank: 48, sparsity: 1.2, search_epochs: 15}

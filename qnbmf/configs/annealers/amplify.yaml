@@ -1,4 +1,5 @@
-# Digits on Fixstars Amplify AE. Paid: needs AMPLIFY_TOKEN.
+# Classify digits with Fixstars Amplify AE. Paid: needs AMPLIFY_TOKEN.
+# `budget` is the most device time that the run may buy, in seconds.
 model:
   class_path: NBMFClassifier
   init_args:

@@ -1,4 +1,5 @@
-# Digits on a D-Wave QPU. Paid: needs DWAVE_API_TOKEN.
+# Classify digits with a D-Wave quantum annealer. Paid: needs DWAVE_API_TOKEN.
+# Each QUBO is annealed `reads` times. `budget` is the most device time that the run may buy, in seconds.
 model:
   class_path: NBMFClassifier
   init_args:

@@ -1,4 +1,6 @@
-# Digits on D-Wave's mock of a small chip, polished and audited. A free rehearsal: its timings are made up.
+# Rehearse a D-Wave run for free, on a classical mock of a small chip.
+# The mock's timings are made up. `Audited` measures its answers against our own solver's, and `Polished` then improves
+# them by flipping single bits.
 model:
   class_path: NBMFClassifier
   init_args:

@@ -1,4 +1,5 @@
-# Digits on a D-Wave QPU, annealed in reverse from the relaxation. Paid: needs DWAVE_API_TOKEN.
+# Classify digits by reverse annealing on D-Wave. Paid: needs DWAVE_API_TOKEN.
+# Each anneal starts from a good guess: the best code with values between 0 and 1, rounded.
 model:
   class_path: NBMFClassifier
   init_args:

@@ -1,4 +1,4 @@
-# Digits with every H step proven by Gurobi.
+# Classify digits with Gurobi, which proves each code optimal. Needs the gurobi extra.
 model:
   class_path: NBMFClassifier
   init_args:

@@ -1,4 +1,5 @@
-# Digits on Leap's hybrid solver, at 3 s a QUBO. Paid: needs DWAVE_API_TOKEN.
+# Classify digits with D-Wave's hybrid solver. Paid: needs DWAVE_API_TOKEN.
+# Each QUBO costs 3 seconds, so the data is kept small.
 model:
   class_path: NBMFClassifier
   init_args:

@@ -1,4 +1,4 @@
-# Digits by simulated annealing through PyQUBO.
+# Classify digits with simulated annealing through PyQUBO. Needs the dwave extra.
 model:
   class_path: NBMFClassifier
   init_args:

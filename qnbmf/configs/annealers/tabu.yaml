@@ -1,4 +1,5 @@
-# Digits by D-Wave's tabu search, as an example of a dimod sampler.
+# Classify digits with D-Wave's tabu search. Needs the dwave extra.
+# Any other dimod sampler can be named in the same way.
 model:
   class_path: NBMFClassifier
   init_args:

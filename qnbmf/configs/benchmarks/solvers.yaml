@@ -1,4 +1,6 @@
-# For `qnbmf benchmark`: our solver, simulated annealing, tabu search and steepest descent, from rank 8 to 64.
+# For `qnbmf benchmark`: time our solver and three classical ones, at ranks 8 to 64.
+# All get the same QUBOs, from fits of the digits. Each value under `effort` is tried on 20 QUBOs (`tuning`), and the
+# best is then measured on 100 others (`count`). Needs the dwave extra.
 qubos:
   data: DigitsDataModule
   ranks: [8, 16, 32, 48, 64]
@@ -15,11 +17,11 @@ annealers:
     class_path: DimodAnnealer
     init_args:
       sampler: dwave.samplers.TabuSampler
-      # A read is one search from a random code, and its length is counted in steps, so that results repeat.
+      # Each read is one search from a random code. It is limited in steps and not in time, so results repeat.
       parameters: {timeout: null, num_restarts: 0, lower_bound_z: 0}
     effort: {parameters.coefficient_z_first: [2, 8, 32, 128, 512]}
   Steepest descent:
     class_path: DimodAnnealer
     init_args: {sampler: dwave.samplers.SteepestDescentSolver}
-  # With D-Wave's token in DWAVE_API_TOKEN, this line adds a QPU:
+  # With D-Wave's token in DWAVE_API_TOKEN, uncomment this line to add a paid QPU:
   # QPU: DWaveAnnealer

@@ -1,4 +1,4 @@
-# Asaoka and Kudo: accuracy by the number of training images, with 40 parts.
+# For `qnbmf compare`: Asaoka and Kudo's accuracy, by the number of training images.
 extends: papers/asaoka
 title: "Asaoka and Kudo: accuracy by the number of training images"
 vary: {images: [50, 100, 150, 300, 500, 1000]}

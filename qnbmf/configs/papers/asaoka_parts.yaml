@@ -1,4 +1,4 @@
-# Asaoka and Kudo: the parts, their weights on each class, and their use by class.
+# For `qnbmf compare`: Asaoka and Kudo's pictures of the parts, and which classes use them.
 extends: papers/asaoka
 title: "Asaoka and Kudo: the parts"
 seeds: [0]

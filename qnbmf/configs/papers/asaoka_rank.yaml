@@ -1,4 +1,4 @@
-# Asaoka and Kudo: accuracy by the number of parts, on 150 training images.
+# For `qnbmf compare`: Asaoka and Kudo's accuracy, by the number of parts.
 extends: papers/asaoka
 title: "Asaoka and Kudo: accuracy by the number of parts"
 vary: {images: [150], rank: [10, 20, 40, 60, 80, 100]}

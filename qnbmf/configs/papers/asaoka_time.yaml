@@ -1,4 +1,5 @@
-# Asaoka and Kudo: wall time against annealing time, by solver. Add a device with --annealer DWaveAnnealer.
+# For `qnbmf compare`: Asaoka and Kudo's wall time and annealing time, by solver.
+# To add a real device, pass --annealer DWaveAnnealer.
 extends: papers/asaoka
 title: "Asaoka and Kudo: wall time and annealing time"
 about: After arXiv 2311.01028. A run is ten epochs and one test. For our default solver, the whole search counts as annealing.

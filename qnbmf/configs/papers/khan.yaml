@@ -1,4 +1,5 @@
-# Khan et al.: five circuits for k-means on three data sets, exact, with shots and with IBMQX2's noise.
+# For `qnbmf compare`: Khan et al.'s circuits for k-means, with and without noise.
+# Five circuits run on three data sets: exactly, with the randomness of shots, and with the noise of IBM's IBMQX2.
 title: Quantum k-means by method, data set and backend
 about: >-
   After Khan, Awan and Vall-Llosera (arXiv 1909.12183). Every line gets the same two principal components, 60 training

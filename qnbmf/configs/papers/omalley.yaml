@@ -1,4 +1,5 @@
-# O'Malley et al.: faces rebuilt from 35 parts, and zeros, error and storage against NMF.
+# For `qnbmf compare`: O'Malley et al.'s faces from 35 parts, by NBMF and by NMF.
+# It compares the share of zeros in the codes, the error, and the bytes that a code takes.
 title: "O'Malley et al.: faces"
 about: After arXiv 1704.01605, on the 2,429 CBCL faces. As bundled, it uses no quantum device.
 seeds: [0, 1, 2]
@@ -11,7 +12,7 @@ model:
     rank: 35
     alpha: 0.01
     optimizer: {class_path: qnbmf.optim.ProjectedGradient, init_args: {lr: 1}}
-    # None of our additions.
+    # Plain alternation, as in the paper, without qnbmf's improvements.
     start: random
     steps: 100
     final_rate: 1

@@ -1,4 +1,4 @@
-# Golden and O'Malley: forward against reverse annealing. As bundled it runs on a mock, beside a classical analogue.
+# For `qnbmf compare`: Golden and O'Malley's forward and reverse annealing, on a mock.
 extends: papers/omalley
 title: Forward against reverse annealing
 about: >-

@@ -1,4 +1,4 @@
-# O'Malley et al.: the time that Gurobi and tabu search need to match an annealer's energies.
+# For `qnbmf compare`: O'Malley et al.'s time for classical solvers to match an annealer.
 extends: papers/omalley
 title: "O'Malley et al.: cumulative time to target"
 about: >-
@@ -18,6 +18,7 @@ models:
     model.annealer:
       class_path: DimodAnnealer
       init_args: {sampler: dwave.samplers.SimulatedAnnealingSampler, reads: $reads, parameters: {num_sweeps: 20}}
+  # To add a paid QPU, uncomment this line:
   # D-Wave: {model.annealer: DWaveAnnealer, model.annealer.reads: $reads, model.annealer.anneal_microseconds: 20}
 table:
   - total/solver_seconds

@@ -1,4 +1,4 @@
-# Planted factors: the loss and both factors over time, beside the true ones. Needs no download.
+# For `qnbmf compare`: whether a fit recovers the parts of made-up data. Needs no download.
 extends: papers/omalley
 title: Planted factors
 about: The data is exactly the product of binary codes and 8 parts, so a relative error near 0 means that they were found.

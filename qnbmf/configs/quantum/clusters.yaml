@@ -1,4 +1,4 @@
-# Quantum k-means on three random clusters, with 1,024 ideal shots. Needs no download.
+# Find three random clusters by quantum k-means, with 1,024 shots. Needs no download.
 model:
   class_path: QuantumKMeans
   init_args:

@@ -1,4 +1,4 @@
-# The distance classifier on the binary codes of the NBMF that the digits config trains.
+# Train the quantum distance classifier on the codes that the digits config learns.
 # First run: qnbmf fit --config digits
 model:
   class_path: DistanceClassifier

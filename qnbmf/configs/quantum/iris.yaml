@@ -1,4 +1,4 @@
-# Quantum k-means on the four features of Iris, with exact probabilities. Needs no download.
+# Cluster the Iris flowers by quantum k-means, without noise. Needs no download.
 model:
   class_path: QuantumKMeans
   init_args: {steps: 1}

@@ -1,4 +1,4 @@
-# The distance classifier on Iris. Needs no download.
+# Train the quantum distance classifier on the Iris flowers. Needs no download.
 model:
   class_path: DistanceClassifier
   init_args: {prototypes: 4}

@@ -1,4 +1,4 @@
-# Quantum k-means on 32 principal components of MNIST, with exact probabilities.
+# Cluster 32 principal components of MNIST by quantum k-means, without noise.
 model:
   class_path: QuantumKMeans
   init_args: {components: 32}

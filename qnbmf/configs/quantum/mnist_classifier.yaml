@@ -1,4 +1,4 @@
-# The distance classifier on 64 principal components of MNIST.
+# Train the quantum distance classifier on 64 principal components of MNIST.
 model:
   class_path: DistanceClassifier
   init_args:

@@ -1,4 +1,4 @@
-# Quantum k-means on two principal components of Iris, under the noise of IBMQX2. Needs the qiskit extra.
+# Cluster Iris by quantum k-means, with the noise of IBM's IBMQX2. Needs the qiskit extra.
 model:
   class_path: QuantumKMeans
   init_args:
