@@ -120,7 +120,7 @@ def run_page(text, capfd, is_real=True):
     for mark, language, code, output in blocks(text):
         capfd.readouterr()
         if mark == "run by CI":
-            assert all(re.match(r"make\b|(\S+/)?pip install ", command) for command in commands(code))
+            assert all(re.match(r"make\b|pip (install|wheel) ", command) for command in commands(code))
         elif mark == "tests make flower_photos instead":
             write_flowers(Path("flower_photos"))
         elif mark == "fails":
