@@ -32,13 +32,23 @@ def search(phone, query):
     phone.get(f"{(SITE / 'search.html').as_uri()}?q={quote(query)}")
 
 
+def scrolls_sideways(phone):
+    return phone.execute_script("return document.documentElement.scrollWidth") > PHONE["width"]
+
+
+def test_a_page_that_is_too_wide_is_noticed(phone):
+    phone.get((SITE / "install.html").as_uri())
+    phone.execute_script("document.querySelector('article p').style.whiteSpace = 'nowrap'")
+    assert scrolls_sideways(phone)
+
+
 def test_no_page_scrolls_sideways_on_a_phone_or_needs_a_network(phone):
     pages = sorted(set(SITE.rglob("*.html")) - set(SITE.glob("_static/*")))
     assert len(pages) > len(list(DOCS.glob("*.md")))
     too_wide, sources = [], set()
     for page in pages:
         phone.get(page.as_uri())
-        if phone.execute_script("return document.documentElement.scrollWidth") > PHONE["width"]:
+        if scrolls_sideways(phone):
             too_wide.append(page.name)
         loaded = "[...document.querySelectorAll('[src], link[rel=stylesheet]')].map((each) => each.src ?? each.href)"
         sources.update(phone.execute_script(f"return {loaded}"))
