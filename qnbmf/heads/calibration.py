@@ -63,6 +63,10 @@ class Calibration(nn.Module):
         self.inverse_temperature.fill_(math.exp(best[0]))
         self.bias.copy_(torch.from_numpy(best[1] * frequencies + best[2:]))
 
+    def weigh(self, weights: Tensor) -> None:
+        """Multiply each class's probability by its weight. The likeliest class then has the least expected cost."""
+        self.bias += (weights / weights.max()).clamp_min(1e-30).log().to(self.bias)
+
 
 def log_frequencies(counts: Tensor) -> Tensor:
     """Return the logarithm of each class's count, with half a sample added."""

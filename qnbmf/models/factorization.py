@@ -14,10 +14,14 @@ from qnbmf.chain import Chain, Explains, Outputs, build_pieces
 from qnbmf.coder import Coder
 from qnbmf.core import Batch, Statistics, coding
 from qnbmf.core.state import check_rank
+from qnbmf.errors import InputError
 from qnbmf.familiarity import Draw, held_out_errors
 from qnbmf.features import Features, Steps
 from qnbmf.features.base import LocalFeatures
-from qnbmf.heads import Encoder, Head, NoHead
+from qnbmf.heads import Encoder, Head, NoHead, class_weights
+from qnbmf.heads.base import HeldOut
+from qnbmf.heads.calibration import Calibration
+from qnbmf.heads.class_weights import ClassWeight
 from qnbmf.integration.batches import ends_epoch, is_last_epoch
 from qnbmf.models.base import inference
 from qnbmf.models.epochs import EpochModel
@@ -35,6 +39,8 @@ class Factorization(EpochModel):
 
     Args:
         rank: The number of parts.
+        class_weight: For a classifier, how much a mistake on each class counts: "balanced" to make all classes count
+            alike however rare, or a dict from class names to weights. Each probability is multiplied by its weight.
 
     Attributes:
         calibration: Turns the head's class scores into probabilities, if it gives any.
@@ -50,10 +56,12 @@ class Factorization(EpochModel):
     _draw: Draw | None = None
     _drawn: Draw | None = None
 
-    def __init__(self, rank: int = 40, **settings: Any) -> None:
+    def __init__(self, rank: int = 40, *, class_weight: ClassWeight = None, **settings: Any) -> None:
         super().__init__(**settings)
         check_rank(rank)
-        self.rank = int(rank)
+        self.rank, self.class_weight = int(rank), class_weights.checked(class_weight)
+        if self.class_weight is not None:
+            self.hparams["class_weight"] = self.class_weight
         self.register_buffer("offset", None)
         self.given: dict[str, Any] = {}  # The features and the head that the user chose, which a checkpoint describes.
         self._head_is_stale, self._fit = False, contextlib.ExitStack()
@@ -184,6 +192,9 @@ class Factorization(EpochModel):
             self.familiarity.fit_errors(held_out, distances.mean())
 
     def build(self) -> None:
+        if self.class_weight is not None and not self.head.classifies:
+            raise InputError(f"class_weight is for classifiers, and this {type(self).__name__} gives no classes.")
+        class_weights.check_names(self.class_weight, self.schema.class_names)
         self._row_width, self.calibration = build_pieces(self.features, self.head, self.schema, self.rank)
 
     def training_set(self) -> TrainingSet:
@@ -225,12 +236,20 @@ class Factorization(EpochModel):
             if self.is_its_chain:
                 self._fit_held_out_errors()
         self._head_is_stale = False
-        if held_out is not None and self.calibration is not None:
+        if self.calibration is not None:
+            self._calibrate(self.calibration, held_out)
+
+    def _calibrate(self, calibration: Calibration, held_out: HeldOut | None) -> None:
+        counts = self.training_data.class_counts(self.schema.classes)
+        if held_out is None:
+            calibration.bias.zero_()
+        else:
+            calibration.fit(*held_out, counts)
+        calibration.weigh(class_weights.by_class(self.class_weight, self.schema.class_names, counts))
+        if held_out is not None and distributed.rank() == 0:
             scores, labels = held_out
-            self.calibration.fit(scores, labels, self.training_data.class_counts(self.schema.classes))
-            if distributed.rank() == 0:
-                hits = self.calibration(scores.to(self.device)).argmax(dim=1).cpu() == labels.cpu()
-                self.metrics.add_ratio("held_out_accuracy", hits.sum(), len(labels))
+            hits = calibration(scores.to(self.device)).argmax(dim=1).cpu() == labels.cpu()
+            self.metrics.add_ratio("held_out_accuracy", hits.sum(), len(labels))
 
     def setup(self, stage: str) -> None:
         if stage == "fit":
