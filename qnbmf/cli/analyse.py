@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from qnbmf.cli.hardware import add_accelerator
 from qnbmf.cli.sources import add_data_options, open_data
-from qnbmf.errors import InputError, check_at_least
+from qnbmf.errors import check_at_least
 from qnbmf.workflows.folder import check_folder
 
 if TYPE_CHECKING:
@@ -26,6 +26,10 @@ _BACKBONE = (
     "the pretrained network for photos: a timm name, a file with the default one's weights, or none; by default "
     "DINOv2-S (an 88 MB download) for images of 96 pixels a side and more"
 )
+_BALANCED = (
+    "make every class count alike, however rare it is. More samples of the rare classes are then recognised, at the "
+    "cost of more false alarms, and the main score is balanced accuracy in place of accuracy"
+)
 _KIND = (
     "how the rows of a table are compared. plain fits the values as they are. counts fits each row's proportions, so "
     "that a large row and a small one with the same mix get the same parts. baskets finds columns that occur together. "
@@ -43,15 +47,15 @@ def run(command: str, arguments: list[str]) -> None:
     out = Path(options.out or Path("runs") / f"{Path(name).stem}-{command}").expanduser()
     check_folder(out, options.overwrite, vars(options), command)
 
-    from qnbmf.qubo import MAX_GPU_RANK, MAX_RANK
+    from qnbmf.core.state import check_rank
     from qnbmf.training import named_device
     from qnbmf.workflows import results
     from qnbmf.workflows.job import Job
     from qnbmf.workflows.recipes import Request
 
     device = named_device(options.accelerator)
-    if (options.rank or 0) > (most := MAX_RANK if device.type == "cpu" else MAX_GPU_RANK):
-        raise InputError(f"--rank can be at most {most}, not {options.rank}.")
+    if options.rank is not None:
+        check_rank(options.rank, device)
     request = Request(
         classify=command == "classify",
         rank=options.rank,
@@ -60,6 +64,7 @@ def run(command: str, arguments: list[str]) -> None:
         starts=options.n_init,
         epochs=options.epochs,
         scaling=options.scale,
+        class_weight="balanced" if options.balanced else None,
         say=functools.partial(print, flush=True),
         device=device,
     )
@@ -75,12 +80,13 @@ def _parser(command: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         f"qnbmf {command}", usage="%(prog)s PATH [options]", description=_DESCRIPTIONS[command], allow_abbrev=False
     )
-    parser.set_defaults(kind="auto", exclusive=False, n_init=None, test_size=None)
+    parser.set_defaults(kind="auto", exclusive=False, n_init=None, test_size=None, balanced=False)
     add = parser.add_argument_group("the main options").add_argument
     add("path", metavar="PATH", help="a table (CSV, TSV, xlsx, Parquet), a folder of images, or a .npy or .npz file")
     add("--rank", type=int, metavar="K", help=_RANKS[command])
     if command == "classify":
         add("--test-size", type=size, metavar="N", help="samples to hold out; by default the data's own, else 0.25")
+        add("--balanced", action="store_true", help=_BALANCED)
     else:
         add("--kind", choices=["auto", "plain", "counts", "baskets", "ratings"], default="auto", help=_KIND)
         add("--exclusive", action="store_true", help="give each row exactly one part, as k-means does")
@@ -107,10 +113,15 @@ def size(text: str) -> int | float:
 
 
 def _print_scores(evaluation: "Evaluation") -> None:
-    print(f"\n{'On held-out samples':<24}{'balanced accuracy':>18}{'accuracy':>10}{'AUC':>8}")
-    for score in evaluation.scores:
-        balanced = f"{score.balanced_accuracy:.1%} ±{score.margin:5.1%}"
-        print(f"{score.model:<24}{balanced:>18}{score.accuracy:10.1%}{score.auc:8.3f}")
+    """Print first, with its margin, the score that the decisions aim at."""
+    first, second = ("balanced accuracy", "accuracy") if evaluation.balanced else ("accuracy", "balanced accuracy")
+    print(f"\n{'On held-out samples':<22}{first:>18}{second:>19}{'AUC':>8}")
+    for score, (name, value, margin) in zip(evaluation.scores, evaluation.headlines, strict=True):
+        headline, other = (
+            f"{value:.1%} ±{margin:5.1%}",
+            score.accuracy if evaluation.balanced else score.balanced_accuracy,
+        )
+        print(f"{name:<22}{headline:>18}{other:19.1%}{score.auc:8.3f}")
     print()
 
 

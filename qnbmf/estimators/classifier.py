@@ -19,6 +19,7 @@ from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.estimators import images
 from qnbmf.estimators.base import Estimator, NewValues, check_counts, on_host
+from qnbmf.heads.class_weights import ClassWeight
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE
 from qnbmf.report.reasons import reason_table
 from qnbmf.schema import Schema
@@ -44,6 +45,8 @@ class PartsClassifier(ClassifierMixin, Estimator):
         n_components: The number of parts, for each class where classes have their own. By default it suits the data.
         max_iter: The number of epochs. By default it suits the data.
         annealer: Finds the codes. By default, the model's own.
+        class_weight: How much a mistake on each class counts: "balanced" to make all classes count alike however rare,
+            or a dict from labels to weights, in which a missing label has 1. `predict_proba` includes the weights.
         backbone: The pretrained network for images: a timm name, a file with the default one's weights, an `nn.Module`,
             or None for none. "auto" takes DINOv2-S, an 88 MB download, for images of 96 pixels a side and more.
         device: Where to run: "cpu", "cuda" or a `torch.device`. By default the CPU, unless X is a CUDA tensor.
@@ -65,12 +68,13 @@ class PartsClassifier(ClassifierMixin, Estimator):
         n_components: int | None = None,
         max_iter: int | None = None,
         annealer: Annealer | None = None,
+        class_weight: ClassWeight = None,
         backbone: Any = "auto",
         device: Any = None,
     ) -> None:
         self.image_shape, self.random_state = image_shape, random_state
         self.n_components, self.max_iter, self.annealer = n_components, max_iter, annealer
-        self.backbone, self.device = backbone, device
+        self.class_weight, self.backbone, self.device = class_weight, backbone, device
 
     @quiet(compiling=False)
     def fit(self, X: Any, y: Any) -> Self:
@@ -90,7 +94,13 @@ class PartsClassifier(ClassifierMixin, Estimator):
         network = (DEFAULT_BACKBONE if self._network is None else self._network) if self._has_backbone else None
         rank, epochs = (None if own is None else int(own) for own in (self.n_components, self.max_iter))
         request = Request(
-            classify=True, rank=rank, epochs=epochs, annealer=self.annealer, backbone=network, device=device
+            classify=True,
+            rank=rank,
+            epochs=epochs,
+            annealer=self.annealer,
+            backbone=network,
+            class_weight=self._weights_by_name(classes),
+            device=device,
         )
         result = self._analyse(schema, dataclasses.replace(samples, labels=labels), request)
         self.classes_, self.n_iter_, self.model_ = classes, result.recipe.epochs, result.model
@@ -141,6 +151,13 @@ class PartsClassifier(ClassifierMixin, Estimator):
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Return the accuracy on the samples `X`, whose classes are `y`, with any `sample_weight` for each."""
         return super().score(X, on_host(y), on_host(sample_weight))
+
+    def _weights_by_name(self, classes: NDArray[Any]) -> ClassWeight:
+        """Return `class_weight` under the names that the model has for `classes`. The label 1 is also the label 1.0."""
+        if not isinstance(self.class_weight, dict):
+            return self.class_weight
+        names = {label: str(label) for label in classes}
+        return {names.get(label, label): weight for label, weight in self.class_weight.items()}
 
     @property
     def _network(self) -> Any:

@@ -30,6 +30,7 @@ from qnbmf import cells
 from qnbmf.datamodules import DataModule
 from qnbmf.datamodules.augmentation import Augmented
 from qnbmf.datamodules.samples import Samples
+from qnbmf.heads.class_weights import ClassWeight, by_class
 from qnbmf.models import FCNN
 from qnbmf.preprocessing import outliers
 from qnbmf.preprocessing.backbones import Backbone
@@ -56,8 +57,11 @@ _JUDGED_AT_ONCE = 1024
 _THUMBNAIL = 32  # The side at which photos are compared by their pixels.
 
 
-def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
-    """Train each baseline on the training split of `data`. Return their scores on its test split, and any notes."""
+def score_baselines(data: DataModule, weights: ClassWeight = None) -> tuple[list[Score], list[str]]:
+    """Train each baseline on the training split of `data`. Return their scores on its test split, and any notes.
+
+    With "balanced" class `weights`, they weigh every class alike, and are tuned for balanced accuracy.
+    """
     schema, seed = data.schema, data.seed
     originals, test = (
         data.splits[name] if schema.is_image else data.splits[name].exact() for name in ("train", "test")
@@ -71,19 +75,19 @@ def score_baselines(data: DataModule) -> tuple[list[Score], list[str]]:
         )
         views = min(data.augment + 1, max(1, min(most, _KERNEL_SAMPLES) // len(train)))
         tuning_rows, tuning_labels = _matrix(at_most(train, _TUNING_SAMPLES, _TUNING_CELLS, seed))
-        prepare = _preparation(tuning_rows, tuning_labels, schema, seed)
+        prepare = _preparation(tuning_rows, tuning_labels, schema, seed, weights)
         rows, labels = _matrix(Augmented(train, views, seed) if views > 1 else train)
         prepared = Samples(prepare(rows), labels)
 
     def tuned(candidates: list[Any], samples: Samples) -> Judge:
-        model = _best(candidates, prepare(tuning_rows), tuning_labels, seed)
+        model = _best(candidates, prepare(tuning_rows), tuning_labels, seed, weights)
         return _judge_of(model.fit(*_matrix(samples)), schema.classes)
 
     makers: dict[str, Callable[[], Judge]] = {
-        "Logistic regression": lambda: tuned([LogisticRegression(C=c, max_iter=200) for c in (1, 0.01, 100)], prepared),
-        "RBF SVM": lambda: tuned(_svms(), at_most(prepared, _KERNEL_SAMPLES, _MOST_CELLS, seed)),
-        "Gradient boosting": lambda: _boosting(prepared, schema.classes, seed),
-        "FCNN": lambda: _network(prepared, schema, seed),
+        "Logistic regression": lambda: tuned([_logistic(c, weights) for c in (1, 0.01, 100)], prepared),
+        "RBF SVM": lambda: tuned(_svms(weights), at_most(prepared, _KERNEL_SAMPLES, _MOST_CELLS, seed)),
+        "Gradient boosting": lambda: _boosting(prepared, schema.classes, seed, weights),
+        "FCNN": lambda: _network(prepared, schema, seed, weights),
         "Commonest class": lambda: _commonest(labels_of(originals), schema.classes),
     }
     if schema.is_image:
@@ -110,10 +114,11 @@ def score_photo_baselines(
     schema: Schema,
     splits: list[tuple[Samples, Samples]],
     seed: int,
+    weights: ClassWeight = None,
 ) -> list[Score]:
     """Return each baseline's score over the held-out photos of all `splits`, which are pairs of training and held-out.
 
-    `rows` brings a batch of photos to flat pixels from 0 to 1.
+    `rows` brings a batch of photos to flat pixels from 0 to 1. `weights` are as in `score_baselines`.
     """
 
     def described(photos: Samples, describe: Callable[[Tensor], Tensor]) -> Matrix:
@@ -122,8 +127,8 @@ def score_photo_baselines(
     def thumbnails(images: Tensor) -> Tensor:
         return functional.adaptive_avg_pool2d(images, _THUMBNAIL).flatten(1)
 
-    def pixel_svm(pixels: Matrix, labels: Labels, classes: int, seed: int) -> Judge:
-        return _tuned_on_centred(_svms(), pixels, labels, classes, seed)
+    def pixel_svm(pixels: Matrix, labels: Labels, classes: int, seed: int, weights: ClassWeight) -> Judge:
+        return _tuned_on_centred(_svms(weights), pixels, labels, classes, seed, weights)
 
     methods: dict[str, tuple[Callable[[Tensor], Tensor], Callable[..., Judge], int]] = {
         "Linear probe": (lambda images: probe_features(backbone(images)), linear_probe, _MOST_SAMPLES)
@@ -135,7 +140,7 @@ def score_photo_baselines(
         began, evidence = time.perf_counter(), []
         for train, test in tracked(splits, f"Training a baseline, {name}"):
             train = at_most(train, most, most * schema.features, seed)
-            judge = method(described(train, describe), labels_of(train), schema.classes, seed)
+            judge = method(described(train, describe), labels_of(train), schema.classes, seed, weights)
             evidence.append(judge(described(test, describe)))
         scores.append(score(name, truth, np.concatenate(evidence), time.perf_counter() - began))
     trained = np.concatenate([labels_of(train) for train, _ in splits])
@@ -147,17 +152,19 @@ def probe_features(tokens: Tensor) -> Tensor:
     return torch.cat([tokens[:, 0].float(), tokens[:, 1:].float().mean(dim=1)], dim=1)
 
 
-def linear_probe(features: Matrix, labels: Labels, classes: int, seed: int) -> Judge:
-    """Return logistic regression on `features`, with its penalty chosen by cross-validation."""
-    candidates = [LogisticRegression(C=c / features.shape[1], max_iter=200) for c in (100, 10, 1000)]
-    return _tuned_on_centred(candidates, features, labels, classes, seed)
+def linear_probe(features: Matrix, labels: Labels, classes: int, seed: int, weights: ClassWeight = None) -> Judge:
+    """Return logistic regression on `features`, with any class `weights`, and a penalty chosen by cross-validation."""
+    candidates = [_logistic(c / features.shape[1], weights) for c in (100, 10, 1000)]
+    return _tuned_on_centred(candidates, features, labels, classes, seed, weights)
 
 
-def _tuned_on_centred(candidates: list[Any], rows: Matrix, labels: Labels, classes: int, seed: int) -> Judge:
+def _tuned_on_centred(
+    candidates: list[Any], rows: Matrix, labels: Labels, classes: int, seed: int, weights: ClassWeight
+) -> Judge:
     prepare = _centring(rows)
     with _quiet_solvers():
         tuning = _matrix(at_most(Samples(prepare(rows), labels), _TUNING_SAMPLES, _TUNING_CELLS, seed))
-        judge = _judge_of(_best(candidates, *tuning, seed).fit(prepare(rows), labels), classes)
+        judge = _judge_of(_best(candidates, *tuning, seed, weights).fit(prepare(rows), labels), classes)
     return lambda values: judge(prepare(values))
 
 
@@ -167,8 +174,12 @@ def _centring(rows: Matrix) -> Callable[[Matrix], Matrix]:
     return lambda values: (values - mean) / spread
 
 
-def _svms() -> list[Any]:
-    return [SVC(C=c, kernel=rbf_kernel, break_ties=True) for c in (10, 1, 100)]
+def _logistic(c: float, weights: ClassWeight) -> Any:
+    return LogisticRegression(C=c, max_iter=200, class_weight=weights)
+
+
+def _svms(weights: ClassWeight) -> list[Any]:
+    return [SVC(C=c, kernel=rbf_kernel, break_ties=True, class_weight=weights) for c in (10, 1, 100)]
 
 
 @contextlib.contextmanager
@@ -251,7 +262,9 @@ def _relative_variances(samples: Samples) -> tuple[Tensor, Tensor]:
     return variances.nan_to_num(0, 0, 0), origins(lowest, highest) - origins(-highest, -lowest)
 
 
-def _preparation(rows: Matrix, labels: Labels, schema: Schema, seed: int) -> Callable[[Matrix], Matrix]:
+def _preparation(
+    rows: Matrix, labels: Labels, schema: Schema, seed: int, weights: ClassWeight
+) -> Callable[[Matrix], Matrix]:
     """Return a map to rows of variance 1 without missing or wild cells. A table goes on a log scale if it helps."""
     fill = SimpleImputer(keep_empty_features=True).fit(rows).transform if schema.has_missing else np.asarray
     rows = fill(rows)
@@ -266,17 +279,18 @@ def _preparation(rows: Matrix, labels: Labels, schema: Schema, seed: int) -> Cal
     rows = tamed(rows)
     knee = np.abs(rows).mean(axis=0) / 10 + np.finfo(np.float32).tiny ** 0.25
     scales = [FunctionTransformer(), FunctionTransformer(lambda values: np.arcsinh(values / knee))]
-    candidates = [make_pipeline(scale, StandardScaler(), LogisticRegression(max_iter=200)) for scale in scales]
-    steps = _best(candidates, rows, labels, seed)[:-1].fit(rows)
+    candidates = [make_pipeline(scale, StandardScaler(), _logistic(1, weights)) for scale in scales]
+    steps = _best(candidates, rows, labels, seed, weights)[:-1].fit(rows)
     return lambda values: steps.transform(tamed(fill(values)))
 
 
-def _best(candidates: list[Any], rows: Matrix, labels: Labels, seed: int) -> Any:
+def _best(candidates: list[Any], rows: Matrix, labels: Labels, seed: int, weights: ClassWeight) -> Any:
     """Return the candidate that cross-validates best, or the first if too few samples can tell."""
     common = np.bincount(labels)[labels] >= _FOLDS
     if len(np.unique(labels[common])) < 2:
         return candidates[0]
-    folds = {"cv": StratifiedKFold(_FOLDS, shuffle=True, random_state=seed % 2**32), "scoring": "balanced_accuracy"}
+    scoring = "accuracy" if weights is None else "balanced_accuracy"
+    folds = {"cv": StratifiedKFold(_FOLDS, shuffle=True, random_state=seed % 2**32), "scoring": scoring}
     scores = [
         cross_val_score(model, rows[common], labels[common], **folds).mean()
         for model in tracked(candidates, "Tuning a baseline")
@@ -284,7 +298,7 @@ def _best(candidates: list[Any], rows: Matrix, labels: Labels, seed: int) -> Any
     return candidates[int(np.argmax(scores))]
 
 
-def _boosting(samples: Samples, classes: int, seed: int) -> Judge:
+def _boosting(samples: Samples, classes: int, seed: int, weights: ClassWeight) -> Judge:
     rounds = min(_BOOSTED_ROUNDS, _BOOSTED_TREES // classes)
     trees = HistGradientBoostingClassifier(
         learning_rate=0.1 * math.sqrt(_BOOSTED_ROUNDS / rounds),
@@ -292,14 +306,16 @@ def _boosting(samples: Samples, classes: int, seed: int) -> Judge:
         min_samples_leaf=min(20, max(1, len(samples) // (5 * classes))),
         l2_regularization=1.0,  # Without it, a rare class's leaves diverge.
         early_stopping=False,
+        class_weight=weights,
         random_state=seed % 2**32,
     )
     selection = SelectKBest(k=min(_BOOSTED_FEATURES, samples.data.shape[1]))
     return _judge_of(make_pipeline(selection, trees).fit(*_matrix(samples)), classes)
 
 
-def _network(samples: Samples, schema: Schema, seed: int) -> Judge:
+def _network(samples: Samples, schema: Schema, seed: int, weights: ClassWeight) -> Judge:
     model = FCNN(hidden=(_NETWORK_WIDTH,), scaling="none", seed=seed)
     epochs = min(200, math.ceil(_NETWORK_STEPS / math.ceil(len(samples) / _NETWORK_BATCH)))
     fit(model, Schema(samples.data.shape[1:], schema.class_names), samples, epochs, batch_size=_NETWORK_BATCH)
-    return lambda values: predict(model, Samples(values))["probabilities"].numpy()
+    factors = by_class(weights, schema.class_names, torch.tensor(labels_of(samples)).bincount(minlength=schema.classes))
+    return lambda values: (predict(model, Samples(values))["probabilities"] * factors).numpy()

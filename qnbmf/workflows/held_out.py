@@ -27,6 +27,7 @@ Labels: TypeAlias = NDArray[np.int64]
 Splits: TypeAlias = list[tuple[Samples, Samples]]  # Pairs of training and held-out samples.
 
 _HELD_OUT = 0.25
+_RARE = 0.5  # As a fraction of the commonest class.
 _FOLDS, _FEWER_FOLDS, _MANY_PHOTOS = 5, 3, 300
 
 
@@ -65,9 +66,22 @@ def splits(job: Job) -> tuple[Splits, list[str]]:
         remarks.append("Each photo was scored by a model that never saw it. The saved model then trained on all.")
         pairs = _folds(train, int(counts.max()), data.seed)
         job.say(f"Training on {len(train):,} photos, scored by {len(pairs)}-fold cross-validation.")
+    if job.request.class_weight is None:
+        remarks += _rare_class_notes(data.schema, train)
     for remark in remarks:
         job.say(remark)
     return pairs, remarks
+
+
+def _rare_class_notes(schema: Schema, train: Samples) -> list[str]:
+    """Name the rarest class, if it is so rare that the most accurate classifier may seldom predict it."""
+    labels, counts = np.unique(labels_of(train), return_counts=True)
+    if counts.min() >= _RARE * counts.max():
+        return []
+    return [
+        f'Class "{schema.class_names[labels[counts.argmin()]]}" has only {counts.min():,} of the {len(train):,} '
+        "training samples, so it is predicted only on strong evidence. --balanced makes every class count alike."
+    ]
 
 
 def evaluate(job: Job, result: Result, findings: Findings, pairs: Splits, began: float, folder: Path) -> Findings:
@@ -86,14 +100,18 @@ def evaluate(job: Job, result: Result, findings: Findings, pairs: Splits, began:
     labels, guesses = np.concatenate([labels_of(test) for test in tests]), everyone[tested].argmax(axis=1)
     ours = score(type(result.model).__name__, labels, everyone[tested], time.perf_counter() - began)
     job.say("Training the baselines.")
+    weights = job.request.class_weight
     if (backbone := job.request.backbone) is None:
-        others, remarks = baselines.score_baselines(job.data)
+        others, remarks = baselines.score_baselines(job.data, weights)
     else:
-        others, remarks = baselines.score_photo_baselines(backbone, result.model.rows, schema, pairs, job.data.seed), []
+        others = baselines.score_photo_baselines(backbone, result.model.rows, schema, pairs, job.data.seed, weights)
+        remarks = []
     for remark in remarks:
         job.say(remark)
     confusion, trained = confusion_of(labels, guesses, schema.classes), len(job.data.splits["train"])
-    evaluation = Evaluation((ours, *others), confusion, trained, len(pairs) if is_folded else 0)
+    evaluation = Evaluation(
+        (ours, *others), confusion, trained, len(pairs) if is_folded else 0, balanced=weights is not None
+    )
     _write(folder, evaluation, np.concatenate([test.names for test in tests]), labels, guesses, schema)
     judges = [model for model, test in zip(models, tests, strict=True) for _ in range(len(test))]
     return dataclasses.replace(

@@ -12,6 +12,7 @@ from qnbmf.core import subsets
 from qnbmf.errors import InputError
 from qnbmf.features import Profiles
 from qnbmf.heads import LogisticBlend
+from qnbmf.heads.class_weights import ClassWeight
 from qnbmf.models import NBMF, ConceptNBMF, GroupNBMF, PatchNBMF, TableNBMF
 from qnbmf.optim import CoordinateDescent
 from qnbmf.preprocessing.backbones import Backbone
@@ -57,6 +58,7 @@ class Request:
         scaling: How samples are scaled.
         annealer: Finds the codes.
         backbone: The pretrained network for images, in any form that `ConceptNBMF` takes, if they get one.
+        class_weight: How much a mistake on each class counts, as the classifiers take it.
         say: Is given each line of news.
         device: Where models are trained.
     """
@@ -70,6 +72,7 @@ class Request:
     scaling: str = "auto"
     annealer: Annealer | None = None
     backbone: Any = None
+    class_weight: ClassWeight = None
     say: Callable[[str], Any] = len
     device: torch.device = CPU
 
@@ -162,7 +165,8 @@ def recipe_for(request: Request, shape: Shape, seed: int, brief: bool = False) -
         recipe = _for_groups(request, shape, brief)
     else:
         recipe = _for_cells(request, shape, brief)
-    asked = {"rank": request.rank, "seed": seed, "scaling": None if request.scaling == "auto" else request.scaling}
+    scaling = None if request.scaling == "auto" else request.scaling
+    asked = {"rank": request.rank, "seed": seed, "scaling": scaling, "class_weight": request.class_weight}
     arguments = recipe.arguments | {name: value for name, value in asked.items() if value is not None}
     objects = recipe.objects | ({} if request.annealer is None else {"annealer": request.annealer})
     return Recipe(recipe.model, arguments, request.epochs or recipe.epochs, recipe.data, objects, request.device)

@@ -40,8 +40,7 @@ def confusion_of(labels: NDArray[np.int64], predicted: NDArray[np.int64], classe
 def score(model: str, labels: NDArray[np.int64], evidence: NDArray[np.floating], seconds: float) -> Score:
     """Score `evidence`, shape (samples, classes), in which the largest entry of a row names the predicted class.
 
-    Balanced accuracy is the mean recall of the classes that occur, and AUC the mean of each one against the rest. The
-    margin adds up the recalls' variances, each after Agresti and Coull, so that it is not 0 for a perfect score.
+    Balanced accuracy is the mean recall of the classes that occur, and AUC the mean of each one against the rest.
     """
     from sklearn.metrics import roc_auc_score  # It takes a second to import.
 
@@ -49,9 +48,24 @@ def score(model: str, labels: NDArray[np.int64], evidence: NDArray[np.floating],
     confusion, scores = confusion_of(labels, guesses, evidence.shape[1]), class_scores(labels, guesses)
     present = np.flatnonzero(confusion.sum(axis=1))
     right, counts = confusion.diagonal()[present], confusion.sum(axis=1)[present]
-    extra = _Z**2 / len(present)
-    shrunk = (right + extra / 2) / (counts + extra)
-    margin = _Z * np.sqrt((shrunk * (1 - shrunk) / (counts + extra)).sum()) / len(present)
     ranks = rankdata(evidence, axis=0)  # Evidence may be infinite.
     areas = [roc_auc_score(labels == label, ranks[:, label]) for label in present]
-    return Score(model, scores["balanced_accuracy"], float(margin), float(np.mean(areas)), scores["accuracy"], seconds)
+    return Score(
+        model,
+        balanced_accuracy=scores["balanced_accuracy"],
+        margin=_margin(right, counts),
+        auc=float(np.mean(areas)),
+        accuracy=scores["accuracy"],
+        seconds=seconds,
+        accuracy_margin=_margin(right.sum(keepdims=True), counts.sum(keepdims=True)),
+    )
+
+
+def _margin(right: NDArray[np.int64], counts: NDArray[np.int64]) -> float:
+    """Return half a 95% interval for the mean of the fractions `right`/`counts`.
+
+    Their variances follow Agresti and Coull, so that the margin of a perfect score is not 0.
+    """
+    extra = _Z**2 / len(counts)
+    shrunk = (right + extra / 2) / (counts + extra)
+    return float(_Z * np.sqrt((shrunk * (1 - shrunk) / (counts + extra)).sum()) / len(counts))

@@ -107,7 +107,7 @@ def test_an_earlier_result_survives_a_refusal_and_an_interruption(tmp_path_facto
     ("arguments", "message"),
     [
         ("factorize sales.csv --rank 0", "--rank must be at least 1"),
-        ("factorize sales.csv --rank 5000", "at most 1024, not 5000"),
+        ("factorize sales.csv --rank 5000", "from 1 to 1024.* not 5000"),
         ("factorize sales.csv --out sales.csv", "is a file"),
         ("factorize absent.csv", "no file or folder absent.csv"),
         ("classify sales.csv", "no labels.*--label"),
