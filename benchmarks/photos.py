@@ -28,8 +28,8 @@ from qnbmf.datamodules.splitting import take
 from qnbmf.heads.ridge import fit_linear, part_prior
 from qnbmf.models import ConceptNBMF
 from qnbmf.optim import CoordinateDescent
-from qnbmf.preprocessing.backbones import Backbone
-from qnbmf.workflows.baselines import linear_probe, probe_features
+from qnbmf.preprocessing.backbones import Backbone, probe_features
+from qnbmf.workflows.baselines import linear_probe
 from qnbmf.workflows.fitting import batches, labels_of, predict, train_recipe
 from qnbmf.workflows.recipes import Request, Shape, recipe_for
 

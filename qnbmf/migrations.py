@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from qnbmf.errors import InputError
 
@@ -71,12 +72,15 @@ def upgrade_weights(old: dict[str, Tensor], new: Mapping[str, Tensor], arguments
                 del old[name]
         elif old["read_out"].isnan().any():
             old["read_out"] = old["read_out"][:0]
+        else:  # It did not see the patches that the parts explain worst.
+            old["read_out"] = functional.pad(old["read_out"], (0, 0, 0, len(old["mean"])))
     for name, places in _MOVED.items():
         for place in places:
             if name in old and name not in new and place in new:
                 old[place] = old.pop(name)
     for name in new.keys() - old.keys():
-        if name.startswith(("calibration.", "familiarity.")):  # A softmax had none of one, and no model the other.
+        # A softmax had no calibration, and no model could tell an unusual sample.
+        if name.startswith(("calibration.", "familiarity.", "features.0.reference.")):
             old[name] = new[name]
 
 

@@ -54,7 +54,7 @@ def run(path, samples):
 
 
 def assert_agree(found, expected):
-    assert found.keys() == expected.keys() - {"errors"}
+    assert found.keys() == expected.keys() - {"errors", "error_maps"}
     for name, values in found.items():
         assert ((values - expected[name]).abs().amax(dim=1) < 0.01).float().mean() >= 0.99
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from qnbmf import cells
 from qnbmf.coder import Coder
-from qnbmf.core import Batch, Statistics
+from qnbmf.core import Batch
 from qnbmf.errors import InputError
 from qnbmf.pieces import Piece
 from qnbmf.qubo import is_recording
@@ -45,6 +45,7 @@ class Encoded:
         maps: Where each patch has a code, what was pooled: shape (samples, patches, channels). It may be left out.
         emphasis: The logarithm of a weight on each use of a part, summed like `codes`, if some patches matter more.
         error_maps: Where each patch has a code, the unexplained fraction of each, shape (samples, rows, columns).
+        worst: If `pooled` ends in the mean of a few patches: their places (samples, few) and their rows.
     """
 
     samples: Tensor
@@ -55,6 +56,7 @@ class Encoded:
     maps: Tensor | None = None
     emphasis: Tensor | None = None
     error_maps: Tensor | None = None
+    worst: tuple[Tensor, Tensor] | None = None
 
 
 class Features(Piece, ABC):
@@ -112,6 +114,12 @@ class Features(Piece, ABC):
         """Return the number of windows in `Encoded.pooled`, and the length of each, for a basis of `rank` parts."""
         return 1, rank
 
+    def remember(self, pooled: Tensor, groups: Tensor) -> None:
+        """See the `pooled` codes that a head has found for the training samples, in a random order and without copies.
+
+        Samples that share a number in `groups` are held out together. Every process is given the same.
+        """
+
     def attribute(self, encoded: Encoded, credit: Tensor) -> dict[str, Tensor]:
         """Turn the `credit` that a head gives to each entry of `encoded.pooled` into reasons for its decision."""
         return {"contributions": credit}
@@ -155,11 +163,11 @@ class LocalFeatures(Features):
         """Return the parts of `basis` in the form of `part_schema`."""
         return basis
 
-    def held_out_errors(self, data: TrainingSet, coder: Coder, statistics: Statistics | None) -> Tensor | None:
-        """Return the `Encoded.errors` that images of `data` would have if `coder`'s basis had been fitted without them.
+    def held_out_errors(self, data: TrainingSet) -> Tensor | None:
+        """Return the `Encoded.errors` that images of `data` would have if the model had been fitted without them.
 
-        `statistics` are those of the last epoch. Every process returns the errors of all. With None, the model cannot
-        tell which images are unusual.
+        It is called after the head's fit. Every process returns the errors of all. With None, the model cannot tell
+        which images are unusual.
         """
         return None
 

@@ -1,5 +1,7 @@
 """The small patches of an image, and their codes pooled in windows."""
 
+import dataclasses
+
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -11,6 +13,7 @@ from qnbmf.core import Batch, coding, streams
 from qnbmf.errors import InputError, check_at_least
 from qnbmf.features import patch_grid
 from qnbmf.features.base import Encoded, LocalFeatures, runs
+from qnbmf.features.reference import CENTRES, Reference
 from qnbmf.qubo import QuboBatch, is_recording
 from qnbmf.schema import Schema
 from qnbmf.training_set import TrainingSet
@@ -25,7 +28,8 @@ class Patches(LocalFeatures):
     """The patch around each pixel: centred, divided by its contrast, and split into what is brighter and darker.
 
     Each epoch draws new patches. An image's pooled vector holds the square roots of how much each of some windows uses
-    each part, and of the windows' brightness.
+    each part, and of the windows' brightness. An image's error is the squared distance from that vector, brought to
+    length 1, to the nearest among the training images'.
 
     Args:
         size: The side of a patch, an odd number of pixels.
@@ -52,6 +56,7 @@ class Patches(LocalFeatures):
         self.positions, self.at_once = self.grid.positions, max(1, _PATCHES_AT_ONCE // self.grid.positions)
         self.part_schema = Schema((schema.shape[0], self.size, self.size))
         self.register_buffer("contrast", torch.ones(()))
+        self.reference = Reference()
         return Schema((2 * self.part_schema.features,))
 
     def fit(self, data: TrainingSet) -> None:
@@ -91,7 +96,18 @@ class Patches(LocalFeatures):
                 maps += [own] if with_maps else []
         pooled = torch.cat([sums.flatten(1).sqrt() for sums, _ in pieces])
         fractions = torch.cat([fractions for _, fractions in pieces])
-        return Encoded(samples, fractions, pooled, maps=torch.cat(maps) if with_maps else None)
+        encoded = Encoded(samples, fractions, pooled, maps=torch.cat(maps) if with_maps else None)
+        if not self.reference.is_fitted or is_recording():
+            return encoded
+        by_window = self.reference(functional.normalize(pooled)).unflatten(1, (self.windows, self.windows, -1)).sum(3)
+        errors = by_window.sum(dim=(1, 2))[:, None]
+        return dataclasses.replace(encoded, errors=errors, error_maps=by_window * self.windows**2)
+
+    def remember(self, pooled: Tensor, groups: Tensor) -> None:
+        self.reference.fit(functional.normalize(pooled[:CENTRES])[:, None], groups[:CENTRES])
+
+    def held_out_errors(self, data: TrainingSet) -> Tensor | None:
+        return self.reference.held_out[:, 0] if self.reference.is_fitted else None
 
     def attribute(self, encoded: Encoded, credit: Tensor) -> dict[str, Tensor]:
         """Return the `credit` of `encoded` images by part and for "brightness", and as "evidence" by pixel."""

@@ -93,7 +93,9 @@ class KernelRidge(Head):
         landmarks, targets = (torch.cat(column).to(device)[order] for column in zip(*pieces, strict=True))
         del ours, pieces
         rest = None if chosen.all() else self._labelled(data, encode, ~chosen)
-        scores = self.regress(landmarks, targets, rest, data.census.groups(data.seed)[chosen][order])
+        groups = data.census.groups(data.seed)[chosen][order]
+        scores = self.regress(landmarks, targets, rest, groups)
+        encode.features.last.remember(landmarks[::views], groups[::views])
         return scores[::views], targets[: len(scores) : views].argmax(dim=1)
 
     def _labelled(self, data: TrainingSet, encode: Encoder, wanted: Tensor) -> Iterator[tuple[Tensor, Tensor]]:

@@ -12,11 +12,13 @@ from qnbmf.heads.base import Contest, Encoder, Head, HeldOut, Sizes
 from qnbmf.heads.held_out import held_out_residuals
 from qnbmf.training_set import TrainingSet
 
+_REST = 0.3  # The variance that the prior gives a score through pooled entries of no part, where the parts give 1.
+
 
 class Ridge(Head):
     """Class scores that are linear in the pooled codes, so that each part's share of a decision is exact.
 
-    Where there is one pooled entry for each part, the prior gives like parts like weights, so that few samples suffice.
+    Where an image is pooled as a whole, the prior gives like parts like weights, so that few samples suffice.
 
     Args:
         ridge: The weight of the prior.
@@ -54,12 +56,21 @@ class Ridge(Head):
         pooled, classes = (distributed.joined(torch.cat(column)) for column in zip(*pieces, strict=True))
         emphasis, uses = distributed.all_reduce(sums).cpu()
         parts = encode.coder.basis.double().cpu() * (emphasis / uses.clamp_min(1e-9)).exp()[:, None]
-        prior = part_prior(pooled, parts if len(parts) == pooled.shape[1] else torch.eye(pooled.shape[1]).to(parts))
         targets = functional.one_hot(classes, self.weights.shape[1]).double()
         groups = data.census.groups(data.seed).cpu()
+        prior = self._prior(pooled, parts)
         weights, held_out = fit_linear(pooled, targets - targets.mean(dim=0), prior, self.ridge, groups)
         self.weights = weights.to(self.weights)
+        originals = data.census.shuffled_order(data.seed).cpu().argsort(stable=True)[:: data.census.views]
+        encode.features.last.remember(pooled[originals], groups[originals])
         return held_out, classes
+
+    def _prior(self, pooled: Tensor, parts: Tensor) -> Tensor:
+        """Return the covariance of the weights on `pooled`, whose first entries belong to the `parts`."""
+        if self.windows > 1:
+            return _free_prior(pooled)
+        areas, rest = pooled[:, : self.rank], pooled[:, self.rank :]
+        return torch.block_diag(part_prior(areas, parts), _REST * _free_prior(rest))
 
     def forward(self, encoded: Encoded, coder: Coder) -> Tensor:
         return encoded.pooled.double() @ self.weights.double()
@@ -89,6 +100,12 @@ def fit_linear(features: Tensor, targets: Tensor, prior: Tensor, ridge: float, g
     weights, (variances, axes) = posterior @ (features.T @ targets), torch.linalg.eigh(posterior)
     whitened = features @ (axes * variances.clamp_min(0).sqrt())
     return weights, targets - held_out_residuals(whitened, targets - features @ weights, groups)
+
+
+def _free_prior(features: Tensor) -> Tensor:
+    """Return a covariance for independent weights on `features`, under which scores have a variance of 1."""
+    spread = (features - features.mean(dim=0)).square().mean(dim=0).sum()
+    return torch.eye(features.shape[1]).to(features) / spread.clamp_min(1e-9)
 
 
 def part_prior(features: Tensor, parts: Tensor) -> Tensor:

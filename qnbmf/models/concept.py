@@ -18,10 +18,15 @@ from qnbmf.preprocessing.scaling import Scaler, Scaling
 
 
 class ConceptNBMF(NBMF):
-    """Signed `NBMF` on the features `Tokens`, with the head `Ridge` if the data has classes.
+    """Classifies photos, or finds their defects, through binary parts in the features of a pretrained network.
 
-    Each patch of a photo gets a binary code, and the class is read from the area that each part covers. Outputs are
-    "probabilities", and as "codes" those areas. `Trainer.predict` adds the `masks`.
+    Each patch of a photo gets a binary code. The class is read from the area that each part covers, and from the few
+    patches that the parts explain worst. This is signed `NBMF` on the features `Tokens`, with the head `Ridge` if the
+    data has classes.
+
+    The outputs are "probabilities"; "codes", which are the parts' areas; "errors", which say how unlike the training
+    photos each photo is; and "error_maps", which say where. `Trainer.predict` adds the `masks`. A classifier compares
+    whole photos, which tells a new class. Without classes the model compares patches, which tells a defect.
 
     Args:
         backbone: The name of a timm model, a file with the default one's weights, an `nn.Module` or a `Backbone`. A
@@ -87,6 +92,7 @@ class ConceptNBMF(NBMF):
 
     def build(self) -> None:
         self.compose([self._tokens], Ridge(self.ridge) if self.classify and self.schema.classes > 1 else None)
+        self._tokens.compare = "photos" if self.head.classifies else "patches"
         if self.scaling == "auto" and self.schema.unit_pixels:
             self.scaler = Scaler("none", self.schema)
         super().build()

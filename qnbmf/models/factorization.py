@@ -180,7 +180,7 @@ class Factorization(EpochModel):
         last, chain = self.features.last, self.chain()
         if isinstance(last, LocalFeatures):
             data = self.training_set().through(self.features.before_last)
-            if (errors := last.held_out_errors(data, chain.coder, chain.encode.statistics)) is not None:
+            if (errors := last.held_out_errors(data)) is not None:
                 self.familiarity.fit_errors(errors)
         elif self._drawn is not None and (drawn := self._drawn.all_gather()):
             samples, codes = self.fit_ranges(drawn[0]), drawn[1].to(self.device)

@@ -10,10 +10,13 @@ from qnbmf.models.nbmf import NBMF
 
 
 class PatchNBMF(NBMF):
-    """`NBMF` on the features `Patches`, with the head `KernelRidge`.
+    """Classifies small images, such as digits, without a pretrained network.
 
-    Each small patch of an image gets a binary code. The codes are pooled in windows, and the class is read from those.
-    Outputs are "probabilities", and as "codes" the fraction of an image's patches that use each part.
+    Each small patch of an image gets a binary code. The codes are averaged over a grid of windows, and the class is
+    read from those averages. This is `NBMF` on the features `Patches`, with the head `KernelRidge`.
+
+    The outputs are "probabilities"; "codes", the fraction of an image's patches that use each part; "errors", which say
+    how unlike the training images each image is; and "error_maps", which say in which windows.
 
     Args:
         annealer: As in `NBMF`, but `GreedyAnnealer()` by default, since there is a QUBO for every pixel.

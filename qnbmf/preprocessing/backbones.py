@@ -173,6 +173,11 @@ class Backbone:
         )
 
 
+def probe_features(tokens: Tensor) -> Tensor:
+    """Return each image's summary token beside its mean patch token, as DINOv2's own linear evaluation has them."""
+    return torch.cat([tokens[:, 0].float(), tokens[:, 1:].float().mean(dim=1)], dim=1)
+
+
 def _has_only_registers(network: nn.Module) -> bool:
     """Whether the tokens before the grid are all registers: scratch space, which is no summary of the image."""
     names = {name.rpartition(".")[2] for name, _ in network.named_parameters()}
@@ -318,6 +323,11 @@ def as_rgb(images: Tensor) -> Tensor:
     if images.shape[1] == 4:
         return torch.lerp(torch.ones_like(images[:, :3]), images[:, :3], images[:, 3:])
     return images.expand(-1, 3, -1, -1)
+
+
+def has_colour(images: Tensor) -> bool:
+    """Whether red, green and blue differ anywhere in `images`, shape (images, channels, height, width)."""
+    return bool((images[:, :3] != images[:, :1]).any())
 
 
 def _digest(weights: dict[str, Tensor]) -> str:

@@ -33,7 +33,7 @@ from qnbmf.datamodules.samples import Samples
 from qnbmf.heads.class_weights import ClassWeight, by_class
 from qnbmf.models import FCNN
 from qnbmf.preprocessing import outliers
-from qnbmf.preprocessing.backbones import Backbone
+from qnbmf.preprocessing.backbones import Backbone, probe_features
 from qnbmf.preprocessing.scaling import origins
 from qnbmf.progress import activity, tracked
 from qnbmf.report.findings import Score
@@ -145,11 +145,6 @@ def score_photo_baselines(
         scores.append(score(name, truth, np.concatenate(evidence), time.perf_counter() - began))
     trained = np.concatenate([labels_of(train) for train, _ in splits])
     return [*scores, score("Commonest class", truth, _commonest(trained, schema.classes)(truth), 0.0)]
-
-
-def probe_features(tokens: Tensor) -> Tensor:
-    """Return each image's summary token beside its mean patch token, as DINOv2's own linear evaluation has them."""
-    return torch.cat([tokens[:, 0].float(), tokens[:, 1:].float().mean(dim=1)], dim=1)
 
 
 def linear_probe(features: Matrix, labels: Labels, classes: int, seed: int, weights: ClassWeight = None) -> Judge:
