@@ -14,18 +14,30 @@ if TYPE_CHECKING:
     from qnbmf.report.findings import Evaluation, Findings
 
 _DESCRIPTIONS = {
-    "factorize": "Explain each sample as a sum of a few parts. Writes codes.csv, parts.csv and report.html.",
-    "classify": "Train a classifier whose decisions can be read, score it on held-out samples beside the usual "
-    "baselines, and write report.html.",
+    "factorize": "Find recurring patterns, called parts, in a table or in images, and say which parts each sample "
+    "has. It needs no labels. It writes the parts (parts.csv), each sample's parts (codes.csv), a report "
+    "(report.html) and the model. Give that to `qnbmf predict` to find unusual rows, or defects in new photos.",
+    "classify": "Train a classifier that gives the reasons for its decisions, on a table with a column of classes or "
+    "on images with a folder for each class. It is scored on samples that it did not train on, beside ordinary "
+    "classifiers. It writes a report (report.html) and the model, which `qnbmf predict` applies to new data.",
 }
 _RANKS = {
-    "factorize": "the number of parts; by default several are tried, and the one with the best score is taken",
-    "classify": "the number of parts, for each class where classes have their own; by default it suits the data",
+    "factorize": "the number of parts. By default, photos get 32. For other data several numbers are tried, and the "
+    "report says why one was chosen",
+    "classify": "the number of parts. The default is 256 for photos, 128 for small images, and for a table up to 24 "
+    "for each class",
 }
 _BACKBONE = (
-    "the pretrained network for photos: a timm name, a file with the default one's weights, or none; by default "
-    "DINOv2-S (an 88 MB download) for images of 96 pixels a side and more"
+    "the pretrained network that describes each patch of a photo: the name of a timm model, a file with the weights of "
+    "the default one, or none to work on the pixels. The default is DINOv2-S, an 88 MB download, for images of at "
+    "least 96 pixels a side. classify also takes it for colour images of at least 28"
 )
+_TEST_SIZE = (
+    "how many samples to keep out of training, to score the classifier on: a number, or a fraction such as 0.2. By "
+    "default it is the data's own test split. Without one, photos are cross-validated, and other data holds out 0.25"
+)
+_EPOCHS = "the largest number of passes over the data. The default depends on the kind of data and its size"
+_STARTS = "the number of starting points to fit from. The best fit is kept. The default depends on the kind of data"
 _BALANCED = (
     "make every class count alike, however rare it is. More samples of the rare classes are then recognised, at the "
     "cost of more false alarms, and the main score is balanced accuracy in place of accuracy"
@@ -85,21 +97,21 @@ def _parser(command: str) -> argparse.ArgumentParser:
     add("path", metavar="PATH", help="a table (CSV, TSV, xlsx, Parquet), a folder of images, or a .npy or .npz file")
     add("--rank", type=int, metavar="K", help=_RANKS[command])
     if command == "classify":
-        add("--test-size", type=size, metavar="N", help="samples to hold out; by default the data's own, else 0.25")
+        add("--test-size", type=size, metavar="N", help=_TEST_SIZE)
         add("--balanced", action="store_true", help=_BALANCED)
     else:
         add("--kind", choices=["auto", "plain", "counts", "baskets", "ratings"], default="auto", help=_KIND)
         add("--exclusive", action="store_true", help="give each row exactly one part, as k-means does")
-    add("--out", metavar="DIR", help=f"the folder of the result; by default runs/NAME-{command}")
+    add("--out", metavar="DIR", help=f"the folder to write the result into; by default runs/NAME-{command}")
     add("--overwrite", action="store_true", help="replace an earlier result in that folder")
     training = parser.add_argument_group("training")
     add = training.add_argument
-    add("--epochs", type=int, metavar="N", help="the most passes over the data; by default it suits the data")
-    add("--seed", type=int, default=0, metavar="N", help="decides the splits and the starting point; 0 by default")
+    add("--epochs", type=int, metavar="N", help=_EPOCHS)
+    add("--seed", type=int, default=0, metavar="N", help="the seed of all random choices; 0 by default")
     add("--train-size", type=size, metavar="N", help="train on only this number of samples, or a fraction such as 0.1")
     add_accelerator(add)
     if command == "factorize":
-        add("--n-init", type=int, metavar="N", help="starts, of which the best is kept; by default it suits the data")
+        add("--n-init", type=int, metavar="N", help=_STARTS)
     add = parser.add_argument_group("photos").add_argument
     add("--backbone", default="auto", metavar="NAME", help=_BACKBONE)
     add("--weights", metavar="FILE", help="a local file of weights for the backbone, in place of a download")

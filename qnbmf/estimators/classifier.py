@@ -25,7 +25,7 @@ from qnbmf.report.reasons import reason_table
 from qnbmf.schema import Schema
 from qnbmf.training import quiet
 from qnbmf.workflows.fitting import batches
-from qnbmf.workflows.recipes import PHOTO_SIDE, Request
+from qnbmf.workflows.recipes import PHOTO_SIDE, Request, are_photos
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,7 +48,8 @@ class PartsClassifier(ClassifierMixin, Estimator):
         class_weight: How much a mistake on each class counts: "balanced" to make all classes count alike however rare,
             or a dict from labels to weights, in which a missing label has 1. `predict_proba` includes the weights.
         backbone: The pretrained network for images: a timm name, a file with the default one's weights, an `nn.Module`,
-            or None for none. "auto" takes DINOv2-S, an 88 MB download, for images of 96 pixels a side and more.
+            or None for none. "auto" takes DINOv2-S, an 88 MB download, for colour images of at least 28 pixels a
+            side, and for grey ones of at least 96.
         device: Where to run: "cpu", "cuda" or a `torch.device`. By default the CPU, unless X is a CUDA tensor.
 
     Attributes:
@@ -175,17 +176,23 @@ class PartsClassifier(ClassifierMixin, Estimator):
             if X.ndim == 2 or not self._suits_backbone(X):
                 return Samples(X), self._schema(X)
         self._has_backbone = self._suits_backbone(X)
-        size = (DEFAULT_SIDE, DEFAULT_SIDE) if self._has_backbone else images.common_size(X)
+        size = self._photo_size(X) if self._has_backbone else images.common_size(X)
         if size is None:
             X = self._samples(X, reset=True)
             return Samples(X), self._schema(X)
         self._resizing = (size, *images.pixel_range(X))
         return Samples(images.stacked(X, *self._resizing), divisor=255), Schema((3, *size), unit_pixels=True)
 
+    def _photo_size(self, X: Any) -> tuple[int, int]:
+        """Return the size at which photos are kept. The backbone enlarges small ones itself, which saves memory."""
+        side = round(images.typical_side(X))
+        return (side, side) if self.backbone == "auto" and side < PHOTO_SIDE else (DEFAULT_SIDE, DEFAULT_SIDE)
+
     def _suits_backbone(self, X: Any) -> bool:
         if self.backbone != "auto":
             return self.backbone is not None
-        return images.typical_side(X) >= PHOTO_SIDE and not images.have_gaps(X)
+        is_suited = are_photos(images.typical_side(X), classify=True, have_colour=lambda: images.have_colour(X))
+        return is_suited and not images.have_gaps(X)
 
     def _resized(self, X: Any) -> Samples:
         """Return new images as the training images were made."""

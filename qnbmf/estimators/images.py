@@ -12,7 +12,7 @@ from torch.nn import functional
 from qnbmf.datamodules.pixels import WHITE
 from qnbmf.datamodules.resizing import default_size
 from qnbmf.errors import InputError
-from qnbmf.preprocessing.backbones import as_rgb
+from qnbmf.preprocessing.backbones import as_rgb, has_colour
 from qnbmf.schema import CHANNELS
 
 
@@ -35,6 +35,11 @@ def typical_side(images: Sequence[Any]) -> float:
 def have_gaps(images: Sequence[Any]) -> bool:
     """Whether any pixel is NaN."""
     return any(planes.dtype.kind == "f" and np.isnan(planes.min()) for planes in _each(images))
+
+
+def have_colour(images: Sequence[Any]) -> bool:
+    """Whether any of the `images` is not grey."""
+    return any(has_colour(torch.from_numpy(planes[None].astype(np.float32))) for planes in _each(images))
 
 
 def common_size(images: Sequence[Any]) -> tuple[int, int] | None:

@@ -158,13 +158,11 @@ class Photos:
 
     Attributes:
         samples: The photos that the model trained on.
-        areas: The fraction of each that each part covers, shape (photos, rank).
         aspect: The width of a typical photo over its height, before it was stretched.
         unexplained: The fraction of the tokens' variation that the parts leave.
     """
 
     samples: Samples
-    areas: Tensor
     aspect: float
     unexplained: float
 

@@ -16,7 +16,7 @@ from qnbmf.heads.class_weights import ClassWeight
 from qnbmf.models import NBMF, ConceptNBMF, GroupNBMF, PatchNBMF, TableNBMF
 from qnbmf.optim import CoordinateDescent
 from qnbmf.preprocessing.backbones import Backbone
-from qnbmf.schema import CHANNELS, WIDE, Schema
+from qnbmf.schema import WIDE, Schema
 
 Kind: TypeAlias = Literal["plain", "counts", "baskets", "ratings"]
 
@@ -26,7 +26,8 @@ KINDS: dict[Kind, str] = {
     "baskets": "Every column counts alike, however common, and a part is a set of columns that occur together.",
     "ratings": "Most cells are missing, and the parts raise or lower each column's usual level.",
 }
-PHOTO_SIDE = 96  # The shorter side from which images are worth a pretrained backbone.
+PHOTO_SIDE = 96  # The shorter side from which all images are worth a pretrained backbone.
+COLOUR_SIDE = 28  # That from which a classifier of colour images is better with one.
 VOCABULARY = 100  # From so many columns on, a table is taken for counts of words, genes or products.
 
 CPU = torch.device("cpu")
@@ -131,10 +132,9 @@ class Recipe:
         return self.model(**copy.deepcopy(self.arguments) | self.objects | overrides)
 
 
-def is_photo(schema: Schema) -> bool:
-    """Whether samples of `schema` are images that a pretrained backbone suits."""
-    is_whole_image = schema.is_image and schema.shape[0] in CHANNELS and not schema.has_missing
-    return is_whole_image and min(schema.shape[1:]) >= PHOTO_SIDE
+def are_photos(side: float, classify: bool, have_colour: Callable[[], bool]) -> bool:
+    """Whether images of this shorter `side` get a backbone by default. `have_colour` is asked only if it decides."""
+    return side >= PHOTO_SIDE or (classify and side >= COLOUR_SIDE and have_colour())
 
 
 def has_patches(schema: Schema) -> bool:

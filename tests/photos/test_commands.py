@@ -8,9 +8,12 @@ import torch
 from PIL import Image
 
 from qnbmf.cli import main
-from qnbmf.datamodules import ImageFolderDataModule
+from qnbmf.datamodules import ImageFolderDataModule, NumpyDataModule
 from qnbmf.models import ConceptNBMF, Model
 from qnbmf.workflows.fitting import labels_of
+from qnbmf.workflows.job import Job
+from qnbmf.workflows.photos import with_backbone
+from qnbmf.workflows.recipes import Request
 from tests.cli.results import read, write_table
 from tests.photos.examples import TINY, pictures, tiny_module, write_photos, write_weights
 
@@ -67,18 +70,37 @@ def test_a_stamp_on_one_class_is_shown_first_and_flagged(tiny_default):
     assert ["It keeps one place" in section for section in sections] == [True, False, False]
 
 
-@pytest.mark.parametrize(
-    ("moves", "options", "model"), [(1, "", "ConceptNBMF"), (0, "", "NBMF"), (1, "--backbone none", "NBMF")]
-)
-def test_factorize_keeps_whole_image_parts_for_aligned_photos(moves, options, model, tiny_default):
-    Path("photos").mkdir()
-    for number in range(8):
-        scene = np.random.default_rng(number * moves).integers(256, size=(16, 16, 3), dtype=np.uint8)
-        scene[number] = 0
-        Image.fromarray(scene).resize((128, 96)).save(f"photos/{number}.png")
-    main(f"factorize photos --out out --rank 3 --epochs 2 {options}".split())
-    assert type(Model.load_from_checkpoint("out/model.ckpt")).__name__ == model
-    assert np.shape(read(Path("out/codes.csv"))) == (9, 4)
+def test_factorize_on_good_photos_from_a_fixed_camera_lets_predict_find_a_defect(tiny_default):
+    rng = np.random.default_rng(0)
+    scene = rng.integers(60, 160, (14, 14, 3)).repeat(8, axis=0).repeat(8, axis=1)
+    for number in range(72):
+        photo = scene + rng.integers(-6, 7, scene.shape)
+        if number == 71:
+            photo[24:32, 72:80] = 255
+        Path(folder := "good" if number < 60 else "new").mkdir(exist_ok=True)
+        Image.fromarray(photo.astype(np.uint8)).save(f"{folder}/{number}.png")
+    main(["factorize", "good", "--out", "out", "--rank", "3", "--epochs", "2"])
+    main(["predict", "new", "--ckpt_path", "out", "--out", "checked"])
+    flagged = [line[0] for line in read(Path("checked/fit.csv"))[1:] if line[2] == "1"]
+    assert "71.png" in flagged
+    assert len(flagged) <= 2
+    with np.load("checked/unexplained.npz") as maps:
+        assert divmod(maps["71.png"].argmax(), 14) == (3, 9)
+
+
+@pytest.mark.parametrize("source", ["photos", "photos.npz"])
+@pytest.mark.parametrize(("side", "is_grey", "expected"), [(30, False, True), (30, True, False), (24, False, False)])
+def test_only_small_images_in_colour_get_a_backbone(source, side, is_grey, expected, tiny_default):
+    images, labels, _ = pictures(6, side)
+    images = images[..., :1].repeat(3, axis=3) if is_grey else images
+    np.savez("photos.npz", images=images, labels=labels)
+    for number, image in enumerate(images):
+        Path("photos", str(labels[number])).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image).save(f"photos/{labels[number]}/{number}.png")
+    data = (NumpyDataModule if source.endswith("npz") else ImageFolderDataModule)(source)
+    for classify in (True, False):
+        job = with_backbone(Job("photos", data, Path("out"), request=Request(classify, kind="auto")))
+        assert (job.request.backbone is not None) == (expected and classify)
 
 
 def test_an_array_of_photos_in_other_units_gets_a_backbone(tiny_default):

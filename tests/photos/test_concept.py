@@ -65,7 +65,7 @@ def test_masks_are_the_best_codes_of_the_tokens_without_labels_too():
     losses = torch.cdist(tokens, every @ model.parts).square() + 0.015 * every.sum(dim=1)
     found = (model.masks(NEW_PIXELS[:1])[0].flatten(1).T * 2 ** torch.arange(8)).sum(dim=1)
     torch.testing.assert_close(losses[torch.arange(36), found], losses.amin(dim=1), rtol=0, atol=1e-4)
-    assert set(model(NEW_PIXELS)) == {"codes"}
+    assert set(model(NEW_PIXELS)) == {"codes", "errors", "error_maps"}
 
 
 def test_a_fit_passes_each_image_through_the_backbone_once():
@@ -102,12 +102,14 @@ def test_the_estimator_takes_images_of_any_size_and_type():
         classifier.predict(NEW.astype(float))
 
 
-def test_the_estimator_takes_a_backbone_by_itself_for_large_images_only(monkeypatch):
+def test_the_estimator_takes_a_backbone_by_itself_for_photos_only(monkeypatch):
     monkeypatch.setattr("qnbmf.preprocessing.backbones._pretrained", lambda *_: (tiny_module(), "digest"))
     small = [image[:: 6 + number % 2, ::6] for number, image in enumerate(IMAGES[:6])]
     monkeypatch.setattr("qnbmf.workflows.recipes._MOST_COPIES", 0)
     for images, backbone, kind in [
         (IMAGES[:6] * 1.0, "auto", ConceptNBMF),
+        (IMAGES[:6, ::3, ::3], "auto", ConceptNBMF),
+        (IMAGES[:6, ::3, ::3, 0], "auto", PatchNBMF),
         (small, "auto", PatchNBMF),
         (IMAGES[:6], None, PatchNBMF),
     ]:
