@@ -14,7 +14,7 @@ from sklearn.utils import check_array
 
 from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
-from qnbmf.estimators.base import Estimator, check_counts
+from qnbmf.estimators.base import Estimator, NewValues, check_counts
 from qnbmf.models.kmeans import QuantumKMeans
 from qnbmf.quantum import Shots
 from qnbmf.workflows.fitting import batches, fit, predict
@@ -122,6 +122,10 @@ class QuantumClusterer(ClassNamePrefixFeaturesOutMixin, ClusterMixin, Transforme
         if centres.shape != shape:
             raise InputError(f"init must hold centres of shape {shape}, not {centres.shape}.")
         return (centres - self.origin_).tolist()
+
+    def _new_samples(self, X: Any) -> tuple[Samples, NewValues]:
+        X, new_categories = self._read(X, reset=False)
+        return self._centred(X), new_categories
 
     def _centred(self, X: Any) -> Samples:
         return Samples(X - self.origin_ if self.origin_.any() else X)

@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 
 from qnbmf.cli import main
 from qnbmf.errors import InputError, UnfamiliarDataWarning
-from qnbmf.estimators import BinaryFactorizer, PartsClassifier
+from qnbmf.estimators import BinaryFactorizer, PartsClassifier, QuantumClusterer
 from tests.cli.results import SCRIPT, write_images
 
 
@@ -155,3 +155,10 @@ def test_the_estimators_warn_only_of_unfamiliar_data(method, classifier):
     assert (estimator.score_samples(new) < -1).mean() <= 0.05
     assert (estimator.score_samples(in_cents) < -1).all()
     assert (estimator.score_samples(renamed)[renamed.contract == "annual"] < -1).all()
+
+
+def test_the_clusterer_scores_samples_in_their_own_units():
+    old, new = (customers(200, seed)[["charges", "weather"]].to_numpy() + 1000 for seed in (0, 8))
+    clusterer = QuantumClusterer(2, random_state=0).fit(old)
+    assert (clusterer.score_samples(new) < -1).mean() <= 0.05
+    assert (clusterer.score_samples(new - 1000) < -1).all()
