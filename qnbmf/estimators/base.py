@@ -33,7 +33,7 @@ class Estimator(BaseEstimator):
 
     _takes_missing: ClassVar[bool] = True
     random_state: Any
-    device: Any
+    device: Any = None
     model_: Any
 
     def __sklearn_tags__(self) -> Tags:
@@ -151,7 +151,9 @@ class Estimator(BaseEstimator):
     def _analyse(self, schema: Schema, samples: Samples, request: Request) -> Result:
         result = analyse(SourceDataModule(Source(schema, samples), seed=self._seed()), request)
         result.model.missing_allowed |= not schema.is_image  # New rows may have gaps even if these had none.
-        self.notes_ = self.notes_ + result.wild_cells
+        self.notes_ = self.notes_ + result.outliers + result.giveaways
+        for note in result.giveaways:
+            warnings.warn(note, stacklevel=4)
         return result
 
     def _device_for(self, X: Any) -> torch.device:

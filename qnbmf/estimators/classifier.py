@@ -130,11 +130,13 @@ class PartsClassifier(ClassifierMixin, Estimator):
         import pandas as pd
 
         samples, outputs = self._predicted(X, reasons=True)
-        rows, done = [], 0
+        rows: list[list[Any]] = []
+        done = 0
         for batch in batches(samples.suited_to(self.model_)):
             own = {name: values[done : done + len(batch)] for name, values in outputs.items()}
             header, lines = reason_table(self.model_.schema, self.model_.unscaled_rows(batch), own)
-            rows, done = rows + lines, done + len(batch)
+            rows += lines
+            done += len(batch)
         table = pd.DataFrame(rows, X.index if hasattr(X, "iloc") else None, header)
         table["prediction"], table["rival"] = (self.classes_[outputs[name].numpy()] for name in ("predicted", "rival"))
         if "evidence" in outputs:

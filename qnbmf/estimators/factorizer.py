@@ -50,7 +50,7 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
         stability_, supported_, verdicts_: Which parts to trust. They take further fits, made when one is first read.
         kind_: The kind that was given, or that "auto" chose.
         feature_names_: The name of each column of `components_`. A column of categories has one for each.
-        notes_: What was guessed about a data frame's columns, and any wild cells.
+        notes_: What was guessed about a data frame's columns, and any outliers.
         n_components_: The number of parts.
         n_iter_: The number of epochs.
         rank_choice_: With "auto", the ranks that were tried, and whether there is any structure. Otherwise None.

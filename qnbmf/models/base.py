@@ -43,7 +43,7 @@ class Model(LightningModule, ABC):
 
     Attributes:
         metrics: Collects what is logged for the epoch and the stage under way.
-        notes: What a user should know about the last fit, such as a wild cell in the training data.
+        notes: What a user should know about the last fit, such as an outlier in the training data.
         batch_start: The index of the first sample of the batch under way, among this process's samples of its stage.
         training_data: During a fit, makes extra passes over the data.
     """

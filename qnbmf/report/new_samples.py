@@ -76,7 +76,7 @@ class Review:
             tables["fit.csv"] = ["unexplained", "unusual", "unfamiliarity", "cause"], rows
         self._count += len(samples)
         self._answers.update(row[0] for row in tables.get("predictions.csv", ([], []))[1])
-        grids = {name: outputs[name] for name in ("error_maps", "evidence") if name in outputs}
+        grids: Outputs = {name: outputs[name] for name in ("error_maps", "evidence") if name in outputs}
         for sample in scores.argsort(descending=True, stable=True)[: self._most].tolist():
             lines = {file: dict(zip(header, rows[sample], strict=True)) for file, (header, rows) in tables.items()}
             pictures = {name: own[sample].cpu().clone() for name, own in grids.items()}

@@ -20,7 +20,8 @@ from qnbmf.preprocessing.checking import check_rows
 from qnbmf.progress import activity
 from qnbmf.report.findings import RankChoice
 from qnbmf.schema import Schema
-from qnbmf.workflows.fitting import batches, kept_on, running, wild_cell_notes
+from qnbmf.workflows.fitting import batches, kept_on, outlier_notes, running
+from qnbmf.workflows.giveaways import giveaway_notes
 from qnbmf.workflows.rank import choose_rank
 from qnbmf.workflows.recipes import KINDS, Recipe, Request, Shape, kind_by_shape, recipe_for
 from qnbmf.workflows.survey import Survey
@@ -41,7 +42,8 @@ class Result:
         request: What was asked for, with the kind and any chosen rank filled in.
         shape: What the recipe went by.
         notes: What the user of a command should know about the fit.
-        wild_cells: Those of the notes that name extreme outliers.
+        outliers: Those of the notes that name extreme outliers.
+        giveaways: Any note on a column that alone tells the class.
         metrics: Those of the last epoch, if a checkpoint was written.
         survey: Judges the parts of a table or of whole images. None for a classifier and for photos.
     """
@@ -51,7 +53,8 @@ class Result:
     shape: Shape
     recipe: Recipe
     notes: list[str]
-    wild_cells: list[str]
+    outliers: list[str]
+    giveaways: list[str]
     metrics: dict[str, float]
     survey: Survey | None = None
     rank_choice: RankChoice | None = None
@@ -70,6 +73,8 @@ def analyse(
         request.say(text)
 
     request, shape = _settled(request, data)
+    for text in (giveaways := giveaway_notes(samples, schema, data.seed) if request.classify else []):
+        note(text)
     survey = choice = None
     if not request.classify and request.backbone is None:
         if not schema.is_image:
@@ -87,9 +92,9 @@ def analyse(
     model, metrics = _train(recipe, data, checkpoint, callbacks)
     everyone = data.splits["predict"]
     has_unseen_rows = bool(schema.feature_names) and len(everyone) > len(data.splits["train"])
-    for text in (wild_cells := wild_cell_notes(model, everyone) if has_unseen_rows else model.notes):
+    for text in (outliers := outlier_notes(model, everyone) if has_unseen_rows else model.notes):
         note(text)
-    return Result(model, request, shape, recipe, notes, wild_cells, metrics, survey, choice)
+    return Result(model, request, shape, recipe, notes, outliers, giveaways, metrics, survey, choice)
 
 
 def _train(

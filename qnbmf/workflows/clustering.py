@@ -30,7 +30,7 @@ from qnbmf.report.parts import feature_names
 from qnbmf.report.spreadsheet import write_csv
 from qnbmf.schema import Schema
 from qnbmf.workflows.comparison.callbacks import FinalCheckpoint
-from qnbmf.workflows.fitting import batches, labels_of, running, wild_cell_notes
+from qnbmf.workflows.fitting import batches, labels_of, outlier_notes, running
 from qnbmf.workflows.folder import staged
 from qnbmf.workflows.job import Job, write_config
 from qnbmf.workflows.recipes import Recipe
@@ -68,7 +68,7 @@ def cluster(job: Job, backend: Backend, asked: dict[str, Any]) -> Clustering:
         values = outliers.clamped(values, model.scaler.limits)  # Or one wild cell would move a centre.
         with activity("Running scikit-learn's k-means"):
             result = _compared(job.title, model, samples, values, clusters)
-        result.notes.extend([*notes, *wild_cell_notes(model, samples), *_remarks(model, result, recipe.epochs)])
+        result.notes.extend([*notes, *outlier_notes(model, samples), *_remarks(model, result, recipe.epochs)])
         for note in result.notes[told:]:
             job.say(note)
         with activity("Writing the report"):

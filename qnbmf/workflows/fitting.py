@@ -113,8 +113,8 @@ def _outputs(model: Any, samples: Samples, reasons: bool) -> Outputs:
     return whole
 
 
-def wild_cell_notes(model: Model, samples: Samples) -> list[str]:
-    """Name the wild cells among all `samples`, whether or not the trained `model` has seen them."""
+def outlier_notes(model: Model, samples: Samples) -> list[str]:
+    """Name the outliers among all `samples`, whether or not the trained `model` has seen them."""
 
     def rows() -> Iterator[Tensor]:
         return map(model.unscaled_rows, batches(samples.suited_to(model)))

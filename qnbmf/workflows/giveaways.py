@@ -5,8 +5,6 @@ left out at a time. The column is named if that makes at most 1/25 of the mistak
 commonest class.
 """
 
-from collections import defaultdict
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -44,9 +42,7 @@ def giveaway_notes(samples: Samples, schema: Schema, seed: int = 0) -> list[str]
 
 def _columns(rows: NDArray[np.floating], schema: Schema) -> tuple[list[str], NDArray[np.float64]]:
     """Return the columns' names and values, shape (columns, samples). A category's value is its feature's number."""
-    features = defaultdict[str, list[int]](list)
-    for index, name in enumerate(schema.feature_names or [f"{index} (from 0)" for index in range(schema.features)]):
-        features[name.partition("=")[0]].append(index)
+    features = schema.column_features
     columns = np.array([rows[:, own] @ np.arange(1.0, len(own) + 1) for own in features.values()])
     return list(features), np.nan_to_num(columns, nan=_MISSING)
 

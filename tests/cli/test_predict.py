@@ -162,3 +162,12 @@ def test_the_clusterer_scores_samples_in_their_own_units():
     clusterer = QuantumClusterer(2, random_state=0).fit(old)
     assert (clusterer.score_samples(new) < -1).mean() <= 0.05
     assert (clusterer.score_samples(new - 1000) < -1).all()
+
+
+def test_a_column_that_gives_the_label_away_is_named_by_the_estimator():
+    old = customers(100, 0)
+    with pytest.warns(UserWarning, match='"refund" alone'):
+        fitted = PartsClassifier(max_iter=1).fit(
+            old[["charges"]].assign(refund=2.5 * (old.label == "leaves")), old.label
+        )
+    assert any("refund" in note for note in fitted.notes_)

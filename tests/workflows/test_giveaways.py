@@ -48,7 +48,7 @@ def test_the_columns_of_a_sparse_array_are_named_by_number():
     labels = np.arange(60) % 2
     data = sparse.csr_array(np.column_stack([np.arange(60) % 3, labels, 5 * labels]))
     (note,) = notes_on(ArrayDataModule(data, labels))
-    assert note.startswith('Each of the columns "1 (from 0)", "2 (from 0)" alone tells the class of 100%')
+    assert note.startswith('Each of the columns "feature_1", "feature_2" alone tells the class of 100%')
 
 
 @pytest.mark.parametrize("name", ["iris", "wine", "breast_cancer"])
