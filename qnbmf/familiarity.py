@@ -88,11 +88,15 @@ class Familiarity(Piece):
         errors = self.distances(rows)
         self.fit_errors(errors * (len(rows) / max(1, len(rows) - 1)) ** 2, errors.mean())
 
-    def fit_ranges(self, values: Tensor) -> None:
-        """Set the columns' ranges from the dense `values` of some training samples, in the user's units."""
+    def fit_ranges(self, values: Tensor, tamed: Tensor) -> None:
+        """Set the columns' ranges from the dense `values` of some training samples, in the user's units.
+
+        `tamed` are the same without their outliers. Those do not widen a range, unless they are too common to flag.
+        """
         if len(values) < 2:
             return
-        values = values.double()
+        with_outliers = int(((values - tamed).abs() > 0).any(dim=1).sum())
+        values = (values if with_outliers > max(1, (1 - _WITHIN_RANGE) * len(values)) else tamed).double()
         signs = values.new_tensor([[-1.0], [1.0], [-1.0]])
         signed = torch.stack([values, values, values.where(values > 0, torch.nan)]) * signs[:, None]
         (ends, next_ends), (holders, _) = (found.unbind(1) for found in signed.nan_to_num_(-torch.inf).topk(2, dim=1))
@@ -102,7 +106,8 @@ class Familiarity(Piece):
         for end, own, theirs in zip(torch.eye(3, dtype=torch.bool, device=values.device), ends, holders, strict=True):
             # Held out, only the sample that holds an end lies outside the range of the others.
             worst.scatter_reduce_(0, theirs, _beyond(own, *torch.where(end[:, None], next_ends, ends)), "amax")
-        self.tolerance.fill_(max(_LEAST_TOLERANCE, _upper_quantile(worst, _WITHIN_RANGE)))
+        margin = 2 if len(values) * (1 - _WITHIN_RANGE) < 1 else 1  # So few samples cannot show that quantile.
+        self.tolerance.fill_(max(_LEAST_TOLERANCE, margin * _upper_quantile(worst, _WITHIN_RANGE)))
 
     def distances(self, rows: Tensor) -> Tensor:
         """Return the squared distance of each of the scaled `rows` from the `centre`, over its known cells."""
@@ -157,15 +162,15 @@ def held_out_errors(errors: Tensor, codes: Tensor, ridge: float, fraction: float
         codes: Theirs, shape (rows, blocks, rank). Each row's are zero in all blocks but its own.
         ridge: The penalty on the parts.
         fraction: The size of the draw, as a fraction of all training rows.
-        distances: Each row's squared distance from the mean. It bounds the estimate, and stands in for that of a row
-            which alone decides a part.
+        distances: Each row's squared distance from the mean. Twice that bounds the estimate, and stands in for that of
+            a row which alone decides a part.
     """
     by_block = codes.double().transpose(0, 1)
     gram = by_block.mT @ by_block / fraction
     gram.diagonal(dim1=1, dim2=2).add_(ridge + 1e-9 * gram.max() + 1e-30)
     whitened = torch.linalg.solve_triangular(torch.linalg.cholesky_ex(gram).L, by_block.mT, upper=False)
     leverage = whitened.square().sum(dim=(0, 1))
-    most = distances.maximum(errors).double()
+    most = 2 * distances.maximum(errors).double()
     return torch.where(leverage < _MOST_LEVERAGE, most.minimum(errors / (1 - leverage) ** 4), most)
 
 

@@ -39,10 +39,10 @@ def test_the_leverage_gives_the_errors_of_refits_without_each_row(seed):
     np.testing.assert_allclose(found, inside * (outside / inside) ** 2, rtol=1e-6)
 
 
-def test_a_row_that_alone_decides_a_part_counts_with_its_distance_from_the_mean():
+def test_a_row_that_alone_decides_a_part_counts_with_twice_its_distance_from_the_mean():
     codes = torch.tensor([[1, 0], [1, 0], [1, 0], [0, 1]])[:, None]
     found = held_out_errors(torch.tensor([0.1, 0.1, 0.1, 0.0]), codes, 0.0, 1.0, torch.full((4,), 7.0))
-    np.testing.assert_allclose(found, [0.1 * 1.5**4] * 3 + [7], rtol=1e-5)
+    np.testing.assert_allclose(found, [0.1 * 1.5**4] * 3 + [14], rtol=1e-5)
 
 
 @given(st.integers(0, 1000))
@@ -52,7 +52,7 @@ def test_the_tolerance_is_that_of_ranges_without_each_row(seed):
     values[rng.integers(30), 1] = np.nan
 
     def excess(row):
-        worst = 0.1
+        worst = 0.05
         for value, others in zip(values[row], np.delete(values, row, axis=0).T, strict=True):
             low, high, least = np.nanmin(others), np.nanmax(others), others[others > 0].min()
             if low >= 0 and 0 < value < least:
@@ -61,8 +61,8 @@ def test_the_tolerance_is_that_of_ranges_without_each_row(seed):
                 worst = max(worst, (value - high) / (high - low), (low - value) / (high - low))
         return worst
 
-    (familiarity := Familiarity()).fit_ranges(torch.tensor(values))
-    assert float(familiarity.tolerance) == pytest.approx(max(map(excess, range(30))), rel=1e-5)
+    (familiarity := Familiarity()).fit_ranges(torch.tensor(values), torch.tensor(values))
+    assert float(familiarity.tolerance) == pytest.approx(2 * max(map(excess, range(30))), rel=1e-5)
 
 
 def test_the_draw_does_not_depend_on_the_batches():
@@ -101,6 +101,21 @@ def test_a_class_that_was_left_out_is_less_explained():
     known = np.flatnonzero(labels[:1000] != 4)
     model = fitted(ClasswiseNBMF(8, steps=10), data[known], np.unique(labels[known], return_inverse=True)[1])
     assert roc_auc_score(labels[1000:] == 4, model.assess(torch.tensor(data[1000:])).unexplained) > 0.9
+
+
+def test_a_few_samples_of_many_noisy_cells_do_not_make_the_next_ones_unusual():
+    rng = np.random.default_rng(0)
+    images = (rng.random(2500) + rng.uniform(0, 0.05, (60, 2500))).astype(np.float32).reshape(60, 1, 50, 50)
+    assert fitted(NBMF(3), images[:30]).assess(torch.tensor(images[30:])).unusual.sum() <= 1
+
+
+def test_outliers_widen_the_ranges_only_where_many_rows_have_them():
+    rng = np.random.default_rng(0)
+    heavy = rng.lognormal(0, 2, (80, 300))
+    assert fitted(NBMF(2, scaling="columns"), heavy[:30]).assess(torch.tensor(heavy[30:])).unusual.sum() <= 2
+    plain = rng.uniform(1, 2, (60, 4))
+    plain[0, 0] = 99999
+    assert fitted(NBMF(2, scaling="columns"), plain).familiarity.ends[1].max() < 2
 
 
 def test_sparse_batches_are_assessed_as_dense_ones():

@@ -174,7 +174,7 @@ class Model(LightningModule, ABC):
         """Take the usual range of each of a table's columns from some training `samples`, and return their rows."""
         values = self.unscaled_rows(samples)
         if not self.schema.is_image:
-            self.familiarity.fit_ranges(outliers.clamped(values, self.scaler.limits))
+            self.familiarity.fit_ranges(values, outliers.clamped(values, self.scaler.limits))
         return self.scaler(values)
 
     def adopt(self, schema: Schema) -> None:

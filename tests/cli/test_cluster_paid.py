@@ -38,4 +38,9 @@ def test_jobs_are_announced_kept_within_the_budget_bought_once_and_recorded(serv
     assert "trained with IBMDevice, and now uses Exact" in capsys.readouterr().err
     device = f"--model.backend IBMDevice --model.backend.device {DEVICE} --model.backend.shots 100"
     main(f"predict points.csv --ckpt_path out --out paid {device} --model.backend.budget 30".split())
-    assert sorted(path.name for path in Path("paid").glob("[!.]*")) == ["predictions.csv", "record.sqlite"]
+    assert sorted(path.name for path in Path("paid").glob("[!.]*")) == [
+        "fit.csv",
+        "predictions.csv",
+        "record.sqlite",
+        "report.html",
+    ]

@@ -16,6 +16,7 @@ from jsonargparse._common import parsing_settings
 
 from qnbmf.cli import main
 from qnbmf.models import NBMF, Model
+from qnbmf.predictor import Predictor
 
 CHECKPOINT = "runs/version_0/checkpoints/last.ckpt"
 CONFIG = {
@@ -157,13 +158,16 @@ def test_predict_says_when_it_uses_another_annealer_than_training_did(capsys):
         ("fit --config fit.yaml", "on_train_batch_end"),
         ("factorize shop.csv --rank 2 --out out", "on_train_batch_end"),
         ("compare compare.yaml --out out", "on_train_batch_end"),
-        (f"predict shop.csv --ckpt_path {CHECKPOINT} --out out", "on_predict_batch_start"),
+        (f"predict shop.csv --ckpt_path {CHECKPOINT} --out out --accelerator cpu", "on_predict_batch_start"),
+        (f"predict shop.csv --ckpt_path {CHECKPOINT} --out out", "predict"),
     ],
 )
 def test_sigterm_ends_in_status_143_and_no_result(line, hook, monkeypatch):
     if "predict" in line:
         main(["fit", "--config=fit.yaml"])
-    monkeypatch.setattr(Model, hook, lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+    monkeypatch.setattr(
+        Predictor if hook == "predict" else Model, hook, lambda *_, **__: signal.raise_signal(signal.SIGTERM)
+    )
     with pytest.raises(SystemExit) as stop:
         main(line.split())
     assert stop.value.code == 143

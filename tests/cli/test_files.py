@@ -87,7 +87,7 @@ def test_an_edit_is_kept_in_a_result_that_was_copied_without_its_list(line):
 def test_new_predictions_leave_none_of_another_models():
     qnbmf("predict shop.csv --ckpt_path classified --out new")
     qnbmf("predict shop.csv --ckpt_path factorized --out new --overwrite")
-    assert snapshot("new").keys() == {"codes.csv", ".qnbmf-files.json"}
+    assert snapshot("new").keys() == {"codes.csv", "report.html", ".qnbmf-files.json"}
 
 
 @pytest.mark.parametrize(
