@@ -33,7 +33,9 @@ def search(phone, query):
 
 
 def scrolls_sideways(phone):
-    return phone.execute_script("return document.documentElement.scrollWidth") > PHONE["width"]
+    """On a narrow screen, the theme scrolls the content within a box that is as wide as the window."""
+    widths = "return ['html', '.content'].map((box) => document.querySelector(box).scrollWidth)"
+    return max(phone.execute_script(widths)) > PHONE["width"]
 
 
 def test_a_page_that_is_too_wide_is_noticed(phone):
