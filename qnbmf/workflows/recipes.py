@@ -38,9 +38,9 @@ _AUGMENTED_CELLS = 2**27  # A datamodule keeps this many. Beyond, it makes the c
 _SEARCHED_SAMPLES = 150_000  # A search on all rows takes about this many QUBOs.
 _EPOCHS = 10  # Of plain alternation.
 # Starts, and steps in each. A narrow table's parts are read one by one, so they should not depend on the start.
-_SEARCH, _TABLE_SEARCH = (1, 28), (4, 200)
+_SEARCH, _SUBSET_SEARCH, _TABLE_SEARCH = (1, 28), (1, 32), (4, 200)
 # Least squares on n rows leaves a squared error that is higher by about rank/n than on any number of them.
-_ROWS_PER_PART, _FEWEST_CELLS = 200, 2**23
+_ROWS_PER_PART, _FEWEST_CELLS = 160, 2**23
 _SIGNED = {"signed": True, "offset": True}
 _RATINGS = {"scaling": "centred", "shrinkage": 60.0, "start": "halves", "reseed": False, "steps": 40}
 
@@ -221,9 +221,11 @@ def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
         length = max(2, request.epochs - 1) if request.epochs else min(40, max(10, _SEARCHED_SAMPLES // shape.samples))
         return Recipe(NBMF, arguments | {"search_epochs": length, "restarts": starts - 1}, starts * length + 1)
 
+    search = _SEARCH
     if shape.samples > subsets.ONE_PIECE:
+        search = _SUBSET_SEARCH
         arguments |= {"momentum": 0.3}  # It also carries forward what is peculiar to a subset.
-    starts, steps = _TABLE_SEARCH if has_units and shape.schema.columns < WIDE else _SEARCH
+    starts, steps = _TABLE_SEARCH if has_units and shape.schema.columns < WIDE else search
     starts = request.starts or starts
     arguments |= {"subset_steps": steps, "restarts": starts - 1, "optimizer": CoordinateDescent, "steps": 10}
     if brief:
