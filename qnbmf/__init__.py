@@ -1,3 +1,3 @@
 """Nonnegative/binary matrix factorization and quantum clustering on PyTorch Lightning."""
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"

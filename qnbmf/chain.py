@@ -77,11 +77,16 @@ class Chain(nn.Module):
         """Return the outputs for flat, scaled `samples` that are worth writing down. For photos they include "masks".
 
         With `reasons`, a head that explains adds what `explain` does, but of a table's terms only the largest.
-        "reasons" (samples, 5) then holds the index of each one's part or column, and "amounts" what it adds.
+        "reasons" (samples, 5) then holds the index of each one's part or column, and "amounts" what it adds. A model
+        of whole images adds their squared "pixel_errors" instead, shape (samples, height, width).
         """
         if not reasons or self.head.decisions is None:
             encoded, last = self.encode(samples), self.features.last
-            return self.answer(encoded) | ({"masks": last.masks(encoded)} if isinstance(last, Tokens) else {})
+            outputs = self.answer(encoded) | ({"masks": last.masks(encoded)} if isinstance(last, Tokens) else {})
+            if reasons and self.schema.is_image and (decoded := self.decode(outputs["codes"])) is not None:
+                residuals = (samples - decoded).unflatten(1, self.schema.shape)
+                outputs["pixel_errors"] = residuals.square().nansum(dim=1)
+            return outputs
         return _joined([self._largest_reasons(self.answer(own, True)) for _, own in self._encoded_runs(samples)])
 
     def _encoded_runs(self, samples: Tensor) -> Iterator[tuple[slice, Encoded]]:

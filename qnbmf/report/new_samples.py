@@ -28,7 +28,7 @@ _FILES = {
     "fit.csv": "Each sample's ID, how much of it is unexplained, and whether and why it is unusual.",
     "codes.csv": "Each sample's ID, and how much it uses each part.",
     "masks.npz": "For each photo's ID, whether each part is in each patch: an array (parts, rows, columns).",
-    "unexplained.npz": "For each image's ID, the unexplained fraction of each patch: an array (rows, columns).",
+    "unexplained.npz": "For each image's ID, how unlike the training images each place is: an array (rows, columns).",
 }
 _LISTED_ROWS, _LISTED_IMAGES = 200, 60
 
@@ -76,7 +76,9 @@ class Review:
             tables["fit.csv"] = ["unexplained", "unusual", "unfamiliarity", "cause"], rows
         self._count += len(samples)
         self._answers.update(row[0] for row in tables.get("predictions.csv", ([], []))[1])
-        grids: Outputs = {name: outputs[name] for name in ("error_maps", "evidence") if name in outputs}
+        grids: Outputs = {name: outputs[name] for name in ("error_maps", "pixel_errors") if name in outputs}
+        if "evidence" in outputs:  # Of two classes the later is orange, as in the other reports.
+            grids["evidence"] = outputs["evidence"] * (outputs["predicted"] - outputs["rival"]).sign()[:, None, None]
         for sample in scores.argsort(descending=True, stable=True)[: self._most].tolist():
             lines = {file: dict(zip(header, rows[sample], strict=True)) for file, (header, rows) in tables.items()}
             pictures = {name: own[sample].cpu().clone() for name, own in grids.items()}
@@ -120,6 +122,7 @@ class Review:
             tally=self.tally,
             expected=EXPECTED,
             cautions=self.findings[1 if self.tally else 0 :] + cautions,
+            classes=self.schema.class_names,
             answers=self._answers.most_common(),
             has_classes=any("prediction" in card.lines.get("predictions.csv", {}) for card in self._cards),
             cards=[(card, self._picture_uris(card)) for card in self._cards],
@@ -140,6 +143,8 @@ class Review:
             heat = (errors - errors.median()).clamp_min(0)
             peak = max(0.0, float(self.model.familiarity.threshold.cpu() - errors.median()))
             uris["errors"] = pictures.evidence_layer(heat.square(), peak**2)
+        if "pixel_errors" in card.pictures:
+            uris["errors"] = pictures.evidence_layer(card.pictures["pixel_errors"])
         if "evidence" in card.pictures:
             uris["evidence"] = pictures.evidence_layer(card.pictures["evidence"])
         return uris

@@ -1,5 +1,7 @@
 """What `qnbmf predict` and the estimators say of new samples."""
 
+import base64
+import io
 import re
 import subprocess
 import sys
@@ -9,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from PIL import Image
 from sklearn.datasets import load_digits
 
 from qnbmf.cli import main
@@ -119,7 +122,7 @@ def test_images_get_their_reasons_by_part_and_pictures_of_the_evidence():
     reasons = pd.read_csv("out/reasons.csv")
     assert reasons.reason_1.str.fullmatch(r"part_\d").all()
     np.testing.assert_allclose(reasons.filter(regex="amount|rest").sum(axis=1), reasons.margin, atol=1e-5)
-    assert Path("out/report.html").read_text("utf-8").count("Orange: for digit 1") >= len(reasons) * 0.9
+    assert Path("out/report.html").read_text("utf-8").count(": for digit 1") >= len(reasons) * 0.9
 
 
 def test_explain_takes_a_frame_and_agrees_with_the_probabilities(classifier):
@@ -171,3 +174,15 @@ def test_a_column_that_gives_the_label_away_is_named_by_the_estimator():
             old[["charges"]].assign(refund=2.5 * (old.label == "leaves")), old.label
         )
     assert any("refund" in note for note in fitted.notes_)
+
+
+def test_parts_that_are_whole_images_flag_a_stain_and_show_where():
+    rng = np.random.default_rng(0)
+    images = (rng.random((6, 6)) + rng.uniform(0, 0.05, (50, 6, 6))).astype(np.float32)
+    images[-1, 2, 4] += 1
+    np.save("old.npy", images[:45]), np.save("new.npy", images[45:])
+    main(["factorize", "old.npy", "--rank=2", "--out=model"])
+    main(["predict", "new.npy", "--ckpt_path=model", "--out=out"])
+    assert pd.read_csv("out/fit.csv").unusual.tolist() == [0, 0, 0, 0, 1]
+    layer = re.findall(r'base64,([^"]+)" alt=""', Path("out/report.html").read_text("utf-8"))[0]
+    assert np.asarray(Image.open(io.BytesIO(base64.b64decode(layer))))[..., 3].argmax() == 2 * 6 + 4
