@@ -54,13 +54,12 @@ class Tally:
 
     def causes(self, found: Assessment, indices: np.ndarray) -> list[str]:
         """Return, for each sample that was `found`, a few words on why it is unusual, or an empty text."""
-        causes = ["unlike the training samples" if is_unusual else "" for is_unusual in found.unusual.tolist()]
-        for sample in (found.worst_column >= 0).nonzero()[:, 0].tolist():
-            causes[sample] = f"out of range: {self._name(int(found.worst_column[sample]))}"
+        causes = [[f"out of range: {self._name(own)}"] if own >= 0 else [] for own in found.worst_column.tolist()]
         for column in self.new_categories:
             for sample in np.flatnonzero(np.isin(indices, column.rows)).tolist():
-                causes[sample] = f"new category: {column.column}"
-        return causes
+                causes[sample].append(f"new category: {column.column}")
+        by_fit = ("unlike the training samples" if is_unusual else "" for is_unusual in found.unusual.tolist())
+        return ["; ".join(own) or otherwise for own, otherwise in zip(causes, by_fit, strict=True)]
 
     def joined(self, others: Sequence[Self]) -> Self:
         """Add the tallies of `others` to this one, and return it."""

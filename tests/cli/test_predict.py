@@ -70,7 +70,7 @@ def test_a_renamed_category_is_named_and_its_rows_are_flagged(result, capsys):
     new = customers(100, 2).replace("yearly", "annual")
     fit = predicted(new, result)["fit"]
     assert fit.unusual[new.contract == "annual"].all()
-    assert set(fit.cause[new.contract == "annual"]) == {"new category: contract"}
+    assert fit.cause[new.contract == "annual"].str.endswith("new category: contract").all()
     assert capsys.readouterr().err.count('"annual"') == 1
 
 
