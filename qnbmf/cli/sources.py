@@ -29,93 +29,93 @@ _OPTIONS = {
     "TableDataModule": {
         "layout": _Option(
             "--layout",
-            "How the table is arranged. wide has a row for each sample, and transposed a column. long has a row for "
+            "how the table is arranged. wide has a row for each sample, and transposed a column. long has a row for "
             "each value, such as customer, item and quantity. baskets lists one sample's items on each line. By "
-            "default, it is found from the file.",
+            "default, the layout is found from the file",
             choices=["wide", "long", "baskets", "transposed"],
         ),
-        "id_column": _Option("--id", "The column that names each sample.", **_ONE),
-        "label_column": _Option("--label", "The column that holds each sample's class. It is never a feature.", **_ONE),
+        "id_column": _Option("--id", "the column that names each sample", **_ONE),
+        "label_column": _Option("--label", "the column that holds each sample's class. It is never a feature", **_ONE),
         "categories": _Option(
-            "--category", "Columns whose values are names, such as regions. Each value becomes a feature.", **_MANY
+            "--category", "columns whose values are names, such as regions. Each value becomes a feature", **_MANY
         ),
-        "numeric": _Option("--numeric", "Columns to read as amounts, even if they look like codes or dates.", **_MANY),
-        "ignore": _Option("--ignore", "Columns to keep out of the fit. They can still describe the parts.", **_MANY),
+        "numeric": _Option("--numeric", "columns to read as amounts, even if they look like codes or dates", **_MANY),
+        "ignore": _Option("--ignore", "columns to keep out of the fit. They can still describe the parts", **_MANY),
         "feature_column": _Option(
-            "--feature", "In a long table, the column that names each row's feature, such as the item.", **_ONE
+            "--feature", "in a long table, the column that names each row's feature, such as the item", **_ONE
         ),
-        "value_column": _Option("--value", "In a long table, the column of values, such as the quantity.", **_ONE),
+        "value_column": _Option("--value", "in a long table, the column of values, such as the quantity", **_ONE),
         "absent": _Option(
             "--absent",
-            "What it means if a long table has no row for a sample and a feature: zero, as for an item that was not "
-            "bought, or missing, as for a film that was not rated. By default, missing for ratings and else zero.",
+            "what it means if a long table has no row for a sample and a feature: zero, as for an item that was not "
+            "bought, or missing, as for a film that was not rated; by default, missing for ratings and else zero",
             choices=["zero", "missing"],
         ),
         "returns": _Option(
             "--returns",
-            "In a long table, subtract negative values from what the same customer bought of the item, down to zero. "
-            "By default, this is done for quantities.",
+            "in a long table, subtract negative values from what the same customer bought of the item, down to zero. "
+            "By default, this is done for quantities",
             **_SWITCH,
         ),
-        "text_column": _Option("--text", "A column of raw text. The counts of its words become the features.", **_ONE),
-        "max_words": _Option("--max-words", "How many of the commonest words to keep. By default, 5000.", **_COUNT),
-        "row_names": _Option("--row-names", "For a matrix of bare numbers, a file with a name for each row.", **_FILE),
+        "text_column": _Option("--text", "a column of raw text. The counts of its words become the features", **_ONE),
+        "max_words": _Option("--max-words", "how many of the commonest words to keep; by default, 5000", **_COUNT),
+        "row_names": _Option("--row-names", "for a matrix of bare numbers, a file with a name for each row", **_FILE),
         "column_names": _Option(
-            "--column-names", "For a matrix of bare numbers, a file with a name for each column.", **_FILE
+            "--column-names", "for a matrix of bare numbers, a file with a name for each column", **_FILE
         ),
         "header": _Option(
-            "--header", "Whether the first row names the columns. By default, it is found from the file.", **_SWITCH
+            "--header", "whether the first row names the columns; by default, it is found from the file", **_SWITCH
         ),
         "separator": _Option(
             "--separator",
-            "What stands between the cells, such as ';', '::' or 'tab'. By default, it is found from the file.",
+            "what stands between the cells, such as ';', '::' or 'tab'; by default, it is found from the file",
             metavar="TEXT",
         ),
         "decimal": _Option(
             "--decimal",
-            "The decimal mark, a point or a comma. By default, it is found from the file.",
+            "the decimal mark, a point or a comma; by default, it is found from the file",
             choices=[".", ","],
             metavar="MARK",
         ),
         "encoding": _Option(
             "--encoding",
-            "The encoding of a file that is neither Unicode nor Windows-1252, such as cp1251 or shift_jis.",
+            "the encoding of a file that is neither Unicode nor Windows-1252, such as cp1251 or shift_jis",
             metavar="NAME",
         ),
         "sheet": _Option(
-            "--sheet", "The sheet of a workbook to read. By default, the first that holds a table.", metavar="NAME"
+            "--sheet", "the sheet of a workbook to read; by default, the first that holds a table", metavar="NAME"
         ),
         "layer": _Option(
-            "--layer", "The matrix of an .h5ad file to read: a layer's name, or raw. By default, X.", metavar="NAME"
+            "--layer", "the matrix of an .h5ad file to read: a layer's name, or raw; by default, X", metavar="NAME"
         ),
     },
     "ImageFolderDataModule": {
         "image_size": _Option(
             "--image-size",
-            "The size in pixels to which all images are brought: one number for a square, or a height and a width.",
+            "the size in pixels to which all images are brought: one number for a square, or a height and a width",
             nargs="+",
             **_COUNT,
         ),
         "resize": _Option(
             "--resize",
-            "What to do with an image of another aspect ratio: stretch it, crop its centre, or pad it with black. By "
-            "default, it is stretched.",
+            "what to do with an image of another aspect ratio: stretch it, crop its centre, or pad it with black; by "
+            "default, it is stretched",
             choices=["stretch", "crop", "pad"],
         ),
         "pixel_range": _Option(
             "--pixel-range",
-            "The values that mean black and white in images of floats. By default, they are found from the images.",
+            "the values that mean black and white in images of floats; by default, they are found from the images",
             type=float,
             nargs=2,
             metavar="N",
         ),
         "colour": _Option(
-            "--colour", "Whether to read the images in colour. By default, they are if any has colour.", **_SWITCH
+            "--colour", "whether to read the images in colour; by default, they are if any has colour", **_SWITCH
         ),
     },
     "NumpyDataModule": {
         "nan_is_missing": _Option(
-            "--missing", "Read NaN as a missing cell. Otherwise it is an error.", action="store_true", default=None
+            "--missing", "read NaN as a missing cell. Otherwise it is an error", action="store_true", default=None
         ),
     },
 }
@@ -131,14 +131,14 @@ def add_data_options(parser: argparse.ArgumentParser, training: Any = None) -> N
         "--scale",
         default="auto",
         choices=["auto", "max", "columns", "rows", "log", "minmax", "standard", "centred", "none"],
-        help="How values are scaled before the fit. By default, each named column is divided by its typical value, so "
+        help="how values are scaled before the fit; by default, each named column is divided by its typical value, so "
         "that all columns count alike. max divides everything by the largest value, so that large columns count more. "
-        "rows brings all samples to one size, so that only their mix counts. minmax and standard take negative values.",
+        "rows brings all samples to one size, so that only their mix counts. minmax and standard take negative values",
     )
     (training or parser).add_argument(
         "--group",
-        help="Keeps samples that belong together, such as one patient's, on the same side of every split. For a table, "
-        "name the column that tells them. For images, give a regular expression that finds the patient in a path.",
+        help="keeps samples that belong together, such as one patient's, on the same side of every split. For a table, "
+        "name the column that tells them. For images, give a regular expression that finds the patient in a path",
     )
     for kind, options in _OPTIONS.items():
         group = parser.add_argument_group(f"reading {_TITLES[kind]}")
