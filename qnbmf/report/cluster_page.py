@@ -12,7 +12,7 @@ from scipy import sparse
 from qnbmf.models.kmeans import QuantumKMeans
 from qnbmf.report.clusters import COMPONENTS, groups_figure, plane_of
 from qnbmf.report.figures import figure_uri
-from qnbmf.report.formats import percent
+from qnbmf.report.formats import apart, percent
 from qnbmf.report.parts import feature_names
 from qnbmf.report.standalone import render_template
 
@@ -102,11 +102,15 @@ def _cards(result: Clustering) -> list[dict[str, Any]]:
     schema, names = result.model.schema, feature_names(result.model.schema)
     mean, deviation = result.values.mean(axis=0, dtype=np.float64), result.values.std(axis=0, dtype=np.float64)
     largest = np.argsort(-result.sizes, kind="stable")[: min(_MOST_CARDS, np.count_nonzero(result.sizes))]
+    is_binary = ((result.values == 0) | (result.values == 1)).all(axis=0)
     cards = []
     for number in sorted(largest):
         shifts = (result.centres[number] - mean) / np.where(deviation > 0, deviation, np.inf)
         shown = np.argsort(-np.abs(shifts), kind="stable")[:_MOST_FEATURES]
-        features = [(names[index], result.centres[number, index], mean[index], shifts[index]) for index in shown]
+        features = [
+            (names[index], apart(result.centres[number, index], mean[index], is_binary[index]), shifts[index])
+            for index in shown
+        ]
         cards.append({"number": number, "size": int(result.sizes[number]), "features": features, "commonest": None})
         if result.labels is not None:
             counts = np.bincount(result.labels[result.clusters == number])

@@ -17,7 +17,7 @@ from qnbmf.report.formats import rounded
 from qnbmf.report.parts import feature_names, prominence
 from qnbmf.report.spreadsheet import short
 
-OTHER_TERMS = ("brightness", "unexplained", "bias")  # Of a margin, beside its parts or features. A model has some.
+OTHER_TERMS = ("brightness", "bias")  # Of a margin, beside its parts or features. A model has some.
 
 _ALL_CELLS = 1_500_000  # In the whole page. A cell with grounds counts double.
 _FEWEST_CELLS, _MOST_CELLS = 12, 500  # For one row.

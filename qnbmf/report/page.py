@@ -15,6 +15,7 @@ from qnbmf.report.formats import apart
 from qnbmf.report.packing import pack
 from qnbmf.report.titles import titles
 from qnbmf.report.usage import NO_PART, Usage
+from qnbmf.structure.edges import DEEP
 from qnbmf.structure.stability import STABLE
 from qnbmf.structure.trust import MEANINGS
 
@@ -53,6 +54,7 @@ def render(findings: Findings, files: dict[str, str]) -> str:
         "remarks": _remarks(findings),
         "files": files,
         "stable": STABLE,
+        "deep": DEEP,
     }
     context |= _of_parts(findings, cards) | _of_training(findings, cards)
     return render_with_browser("report.html", findings.listing, details_of(findings), facts, **context)

@@ -87,7 +87,7 @@ _RUNS = {
     "spending": ("factorize", write_spending, "--kind plain --rank 2 --epochs 12"),
     "logarithms": ("factorize", write_spending, "--kind plain --rank 2 --epochs 2 --scale log"),
     "customers": ("factorize", write_customers, "--rank 3 --exclusive --ignore churn"),
-    "customer classes": ("classify", write_customers, "--label churn --rank 4 --epochs 2"),
+    "customer classes": ("classify", write_customers, "--label churn --balanced --rank 4 --epochs 2"),
     "26 classes": ("classify", lambda folder: write_classes(folder, 26), "--label kind --rank 2 --epochs 1"),
     "40 classes": ("classify", lambda folder: write_classes(folder, 40), "--label kind --rank 7 --epochs 1"),
     "photos": ("classify", _photos, "--rank 8 --epochs 2"),

@@ -199,6 +199,18 @@ def test_a_classifiers_scores_and_its_confusion_matrix(show, kind):
         assert figure(probability) == decisions.probability[name]
 
 
+def test_with_balanced_classes_the_headline_is_the_balanced_accuracy(show):
+    page = show("customer classes")
+    held_out, scores = page.csv("held_out.csv"), page.csv("scores.csv")
+    balanced = metrics.balanced_accuracy_score(held_out.label, held_out.prediction)
+    assert page.texts(".figures span")[0].startswith("balanced accuracy")
+    assert figures(page.texts(".figures b")[0] + page.texts(".figures span")[0]) == [
+        balanced,
+        100 * scores.margin.iloc[0],
+    ]
+    assert figure(page.rows("#score-table tbody tr")[0][1]) == balanced
+
+
 def test_the_grounds_for_a_mistake_add_up_to_its_margin_over_the_true_class(show):
     page = show("26 classes")
     wrong, predictions = page.csv("held_out.csv").query("label != prediction").label, page.csv("predictions.csv")

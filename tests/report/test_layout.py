@@ -1,5 +1,7 @@
 """Every kind of page: alone, on a phone, in the dark, on paper and by keyboard."""
 
+import re
+
 import pytest
 
 from tests.cli.results import SCRIPT
@@ -59,6 +61,8 @@ def test_a_page_stands_alone_and_reads_on_a_phone_in_the_dark_and_on_paper(show,
     titles = [title for title in page.texts(".card .title") if title]
     assert len(set(titles)) == len(titles)
     assert not {"undefined", "NaN", "nan", "null", "false"} & set(page.element("body").text.replace(".", " ").split())
+
+    assert not re.findall(r"[a-z][.:][A-Z][a-z]+ ", " ".join(page.texts("p, li")))  # A space between sentences is lost.
 
     page.resize(PHONE, scheme="dark")
     assert (page.run(_CUT_OFF), page.run(_BROKEN_WORDS)) == ([], [])

@@ -88,6 +88,18 @@ def test_noise_is_called_so(tmp_path, capsys, monkeypatch):
     assert not files["trust"]["supported"].any()
 
 
+def test_without_a_trusted_part_the_page_says_what_to_try_and_how_far_it_searched(tmp_path, capsys, monkeypatch):
+    monkeypatch.setattr("qnbmf.workflows.rank._FEW_PARTS", 2)
+    rng = np.random.default_rng(0)
+    table = rng.poisson(rng.lognormal(0, 0.7, (300, 1)), (300, 8))  # Baskets differ only in size, by degrees.
+    files = run(pd.DataFrame(table).add_prefix("item "), tmp_path, "--kind", "baskets")
+    assert set(files["trust"]["verdict"]) == {"no clear edge"}
+    page = " ".join(re.sub("<[^>]*>", "", (tmp_path / "out/report.html").read_text("utf-8")).split())
+    assert "try --exclusive" in page.partition("What to try next")[2].partition("How your data")[0]
+    assert "try --exclusive" in capsys.readouterr().out
+    assert f"The search was limited to {files['ranks'].index.max()} parts" in page
+
+
 @pytest.mark.parametrize("kind", ["counts", "baskets", "plain"])
 def test_a_wild_cell_is_named_and_changes_neither_the_other_rows_nor_the_fit(tmp_path, capsys, kind):
     values = PlantedDataModule(150, 60, 3, noise=0.05).data if kind == "plain" else grouped_counts()[0]

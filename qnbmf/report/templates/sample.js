@@ -2,11 +2,7 @@
 const FOLDED_CELLS = 40;
 const FOLDED_GROUNDS = 12;
 const FOLDED_PARTS = 6;
-const OTHER_TERMS = {
-  brightness: "Overall brightness",
-  unexplained: "The patches that the parts explain worst",
-  bias: "Starting point, before any evidence",
-};
+const OTHER_TERMS = { brightness: "Overall brightness", bias: "Starting point, before any evidence" };
 
 function partLink(part) {
   const href = document.getElementById(`part-${part}`) ? `#part-${part}` : `?part=${part}#samples`;

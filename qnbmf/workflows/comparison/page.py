@@ -103,6 +103,8 @@ def write_page(plan: Plan, results: Results, folder: Path, stage: Path, small: b
         plan=plan,
         small=small and {"samples": SMALL_SIZES["train"], "epochs": SMALL_EPOCHS},
         data=results.data,
+        models=runs.model.nunique(),
+        seeds=runs.seed.nunique(),
         own_qubos=annealing.model.nunique() > 1,
         header=[*names, *map(in_words, header[len(names) :])],
         rows=rows,
