@@ -40,7 +40,7 @@ MARK = re.compile(r"test with: .+|fails|needs an account|run by CI|tests make fl
 VALUE_IN_A_COMMENT = re.compile(r"^\s*print\(.*\)(  |\n\s*)# |  # ([-≈~→]? ?[\d.]+%?$|[(\[{'\"]|tensor|array)", re.M)
 FORMULA = re.compile(r"`[^`]*`|\$\$(.+?)\$\$|\$([^\s$](?:[^$]*[^\s$])?)\$", re.DOTALL)
 # Pages that still show output which is not compared.
-UNCOMPARED = "annealer annealers architecture classifiers data export groups images layer photos table table_files tables training"  # noqa: E501 # fmt: skip
+UNCOMPARED = "classifiers export images layer photos"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
