@@ -70,7 +70,7 @@ def main() -> None:
     for name in ["wisc_bc_data"] if options.quick else TABLES:
         label, others = TABLES[name]
         table = pd.read_csv(options.data / f"tables/{name}.csv", na_values=" ").drop(columns=others)
-        seeds = range(100, 101 if options.quick else 105)
+        seeds = range(200, 201 if options.quick else 205)
         splits = [one_split(table.drop(columns=label), table[label], seed) for seed in seeds]
         for model in splits[0]:
             means = np.mean([split[model] for split in splits], axis=0)
