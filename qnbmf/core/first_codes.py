@@ -10,8 +10,8 @@ from qnbmf import cells
 from qnbmf.core.objective import Objective
 from qnbmf.preprocessing.pca import principal_axes
 
-_TURNS, _SKEWING_TURNS = 36, 12
-_TURNED_RANK = 64  # Above this, a turn is dear, and a start's rows tell less and less of the components.
+_TURNS, _SKEWING_TURNS, _NMF_STEPS, _FEWEST_STEPS = 36, 12, 200, 4
+_FULL_RANK = 64  # Up to this rank, a start takes all its steps.
 _TIE = 1e-4  # A relative difference that rounding can make.
 
 
@@ -39,7 +39,11 @@ def nmf_codes(rows: Tensor, rank: int, seed: int, at_random: bool) -> Tensor:
     matrix = cells.for_sklearn(table.to_sparse_coo() if is_mostly_zero else table)
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # A start need not be exact.
         weights, _, _ = non_negative_factorization(
-            matrix, n_components=rank, init="random" if at_random else None, random_state=seed % 2**32
+            matrix,
+            n_components=rank,
+            init="random" if at_random else None,
+            max_iter=_afforded(_NMF_STEPS, rank),
+            random_state=seed % 2**32,
         )
     return _upper_cluster(torch.from_numpy(weights).to(rows))
 
@@ -61,7 +65,7 @@ def rotated_codes(rows: Tensor, rank: int, objective: Objective, seed: int) -> T
     white, draws = _white_components(rows, rank, seed), _draws(rows, rank, seed)
     are_rare = objective.prior is not None and bool((torch.as_tensor(objective.prior) < 0.5).all())
     found = white.shape[1]
-    turns = max(_SKEWING_TURNS // 3, round(_TURNS * (_TURNED_RANK / max(found, _TURNED_RANK)) ** 2))
+    turns = _afforded(_TURNS, found)
     skewing = turns if are_rare else min(turns, _SKEWING_TURNS)
     values = draws[:, :found]
     for _ in range(skewing):
@@ -72,6 +76,11 @@ def rotated_codes(rows: Tensor, rank: int, objective: Objective, seed: int) -> T
     if not objective.offset:
         codes[:, found : found + 1] = 1  # Centring hides a part that every row has.
     return codes
+
+
+def _afforded(steps: int, rank: int) -> int:
+    """Return how many of its `steps` a start takes. Each costs rank², so at a high rank they would outlast the fit."""
+    return max(_FEWEST_STEPS, round(steps * min(1, _FULL_RANK / max(1, rank)) ** 2))
 
 
 def _towards_two_values(white: Tensor, rotation: Tensor, turns: int) -> Tensor:

@@ -29,20 +29,22 @@ MAX_BASIS_CELLS = 2**25  # A fit holds about a hundred bytes for each.
 
 @dataclass(frozen=True, eq=False)
 class Settings:
-    """How to alternate. `NBMF` describes the settings at more length.
+    """All settings of a fit, apart from the rank and the annealer. `NBMF` describes them at more length.
 
     Args:
         objective: The loss.
         schedule: The search for a better minimum. By default there is none.
-        optimizer: Makes the optimizer of the W step.
+        optimizer: A function that makes the optimizer of the W step from its parameters.
         start: How the factors are initialized.
-        steps: Optimizer steps in each W step.
-        final_rate: The fraction of the learning rate that is left at the end of each W step.
-        online: Whether a W step follows each batch.
+        steps: The number of optimizer steps in each W step.
+        final_rate: Within each W step, the learning rate falls to this fraction of its first value.
+        online: Whether to update the parts after each batch, and not only after each epoch.
         keep_better: Whether a sample keeps its previous code when the new one is worse.
-        reseed: Whether dead and duplicate parts start again.
-        warm_start: Whether the same samples come in every epoch, so that their codes are worth keeping.
-        shrink: Multiplies the first parts. By default 0.2 for start="samples", and else 1.
+        reseed: Whether to replace a part that no sample uses, or that duplicates another, with the residual of a poorly
+            fitted sample.
+        warm_start: Whether to give the annealer each sample's previous code. The same samples must then come in every
+            epoch, in the same order.
+        shrink: A factor on the initial parts. By default it is 0.2 for start="samples", and otherwise 1.
         tolerance: The fit ends once an epoch after the search changes the loss by less than this fraction.
         seed: The source of all randomness.
     """
@@ -84,15 +86,18 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """Some training rows.
+    """Some of the rows that a fit factorizes.
 
     Attributes:
-        rows: Shape (samples, features): dense, with NaN for a missing cell, or sparse.
-        first: The index of the first row among those of all processes.
-        blocks: The block of the basis that factorizes each row, or −1 to leave the row out. By default, the first.
-        sources: The index of the sample that each row comes from, if the rows are not the samples themselves.
-        rounded: If the rows have been rounded for quick products, what that returned. They are then of one block.
-        is_complete: States that no cell is missing, so that a step need not look, which would wait for a GPU.
+        rows: Shape (samples, features). They may be sparse, and NaN marks a missing cell.
+        first: The index of the first row among the training rows of all processes.
+        blocks: If the basis is a stack of several, such as one for each class, the one that factorizes each row. A row
+            with −1 is left out. By default all rows use the first.
+        sources: If the rows are not the samples themselves, but for example their patches, the index of the sample that
+            each row comes from.
+        rounded: Set by the search on subsets, for rows that it has rounded so that float32 gives their products
+            exactly.
+        is_complete: A promise that no cell is missing. It spares a step the check, which on a GPU would make it wait.
     """
 
     rows: Tensor
@@ -192,19 +197,19 @@ class Epoch:
 
 @dataclass(eq=False)
 class State:
-    """All that the alternation changes. Its functions update the tensors in place, so a module may own them.
+    """Everything that changes during a fit. The tensors are updated in place, so a torch module may own them.
 
     Attributes:
-        basis: W, shape (blocks × rank, features).
-        offset: μ, shape (blocks, features), if the objective has one.
-        search: The memory of the search, if there is one.
-        blocks: The number of bases that are stacked in `basis`.
-        optimizer: Takes the W step.
-        epoch: The number of whole epochs so far.
-        codes: The training codes of the last whole epoch, if they belong to the basis.
-        statistics: What the last W step minimised the loss for.
-        current: What the epoch under way has gathered, or the last one.
-        losses: For each whole epoch, the loss of its codes under the basis of its W step.
+        basis: The parts W, shape (blocks × rank, features).
+        offset: The offset μ, shape (blocks, features), if the objective has one.
+        search: What a search remembers from one epoch to the next, such as its best basis so far.
+        blocks: The number of bases that are stacked in `basis`, such as one for each class.
+        optimizer: The optimizer of the W step.
+        epoch: The number of finished epochs.
+        codes: The training codes of the last finished epoch, if they still belong to the basis.
+        statistics: The sums of samples and codes that the last W step was fitted to.
+        current: What the present epoch has gathered so far, or what the last one gathered.
+        losses: The loss after each finished epoch, for that epoch's codes and the basis that was fitted to them.
     """
 
     basis: Tensor
@@ -238,7 +243,8 @@ class State:
 
     def block(self, block: int) -> tuple[Tensor, Tensor | None]:
         """Return views of one block's basis and offset."""
-        return self.basis.detach().split(self.rank)[block], None if self.offset is None else self.offset[block]
+        parts = self.basis.detach().narrow(0, block * self.rank, self.rank)
+        return parts, None if self.offset is None else self.offset[block]
 
     def new_statistics(self) -> Statistics:
         """Return the statistics of no rows."""

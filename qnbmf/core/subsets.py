@@ -53,7 +53,9 @@ def initialize(state: State, settings: Settings, batches: Iterable[Batch], watch
         starts.initialize(state, settings, batches)
         return
     if state.blocks > 1:
-        raise InputError("subset_steps needs a model with one basis. Use search_epochs.")
+        raise InputError(
+            "subset_steps needs a model with one basis, and this has one for each class. Use search_epochs."
+        )
     size = min(ONE_PIECE, max(_FEWEST_ROWS, _ROWS_PER_PART * state.rank))
     wanted = max(_FEWEST_POOL_ROWS, _POOL_ROWS_PER_PART * state.rank)
     most = min(wanted, max(2 * state.rank, _POOL_CELLS // state.basis.shape[1]))
@@ -105,7 +107,7 @@ def _search(state: State, settings: Settings, pieces: list[_Piece], total: int, 
     own, subsets = State(state.basis, state.offset, memory), list(_subsets(pieces, schedule.search_epochs))
     starts.initialize(own, settings, subsets[0])
     beam = AutoAnnealer(nodes=16 * state.rank, width=0, reads=0)
-    may_descend = _descent_suffices(own, settings.objective, pieces[0][0].rows, beam)
+    may_descend = schedule.noise > 0 and _descent_suffices(own, settings.objective, pieces[0][0].rows, beam)
     for step in tracked(range(schedule.length), "Learning from subsets"):
         subset, was_leading = subsets[step % len(subsets)], watch is not None and memory.is_leading
         present = dataclasses.replace(
