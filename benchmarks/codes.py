@@ -1,6 +1,6 @@
-"""Time the codes at high ranks on one thread, beside another version: python benchmarks/codes.py DATA_FOLDER RELEASED
+"""Time the codes at high ranks on one thread: python benchmarks/codes.py DATA_FOLDER
 
-RELEASED is a checkout of that version. Both solve the same H steps, of rows that the basis was not fitted to.
+The rows are not those that the basis was fitted to. With --released, another checkout solves the same H steps.
 """
 
 import argparse
@@ -47,12 +47,12 @@ def problems(folder, training, rows, ranks):
         yield f"Signed, {features} features, {density:.0%} on", basis, samples
 
 
-def measure(path):
+def measure(path, **effort):
     """Return the CPU seconds for one row of a stored H step, and the mean squared error."""
-    batch = QuboBatch(**np.load(path))
-    AutoAnnealer()(batch[:32])  # Compile.
+    batch, annealer = QuboBatch(**np.load(path)), AutoAnnealer(**effort)
+    annealer(batch[:32])  # Compile.
     began = time.process_time()
-    solution = AutoAnnealer()(batch)
+    solution = annealer(batch)
     return (time.process_time() - began) / len(batch), solution.energies.mean()
 
 
@@ -69,7 +69,7 @@ def measure_in(checkout, paths):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
-    parser.add_argument("released", type=Path)
+    parser.add_argument("--released", type=Path, help="a checkout of another version")
     parser.add_argument("--quick", action="store_true", help="a few rows, to see that it runs")
     options = parser.parse_args()
     torch.set_num_threads(1)
@@ -77,14 +77,19 @@ def main():
     with tempfile.TemporaryDirectory() as folder, threadpool_limits(1):
         labels, paths = [], []
         for name, basis, samples in problems(options.data, *sizes):
-            labels.append(f"{name} | {len(basis):,}")
+            labels.append(f"{name}, rank {len(basis):,}")
             paths.append(Path(folder) / f"{len(paths)}.npz")
             np.savez(paths[-1], gram=basis @ basis.T, correlation=samples @ basis.T, offset=(samples**2).sum(axis=1))
-        results = zip(labels, map(measure, paths), measure_in(options.released, paths), strict=True)
-        print("| Data | Rank | Ours | Released | Times faster | Change in relative error |\n" + "|---" * 6 + "|")
-        for label, (fast, ours), (slow, theirs) in results:
-            times = f"{1e6 * fast:,.0f} µs | {1e6 * slow:,.0f} µs | {slow / fast:.1f}"
-            print(f"| {label} | {times} | {np.sqrt(ours / theirs) - 1:+.2%} |", flush=True)
+        others = {
+            "`width=0, reads=0`": [measure(path, width=0, reads=0) for path in paths],
+            "`width=3000`": [measure(path, width=3000) for path in paths],
+        }
+        if options.released:
+            others["The other checkout"] = measure_in(options.released, paths)
+        print(f"| Data | Default | {' | '.join(others)} |\n" + "|---" * (2 + len(others)) + "|")
+        for label, (seconds, ours), *results in zip(labels, map(measure, paths), *others.values(), strict=True):
+            cells = [f"{1e6 * taken:,.0f} µs, {np.sqrt(error / ours) - 1:+.2%}" for taken, error in results]
+            print(f"| {label} | {1e6 * seconds:,.0f} µs | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,17 +1,17 @@
-"""Time whole fits beside scikit-learn and an earlier release, how they scale, and each feature's interfaces.
+"""Time whole fits beside scikit-learn, how they scale, and each feature through each of its interfaces.
 
-python benchmarks/speed.py DATA [fits] [models] [start] [scale] [features] [--released CHECKOUT] [--quick]
+python benchmarks/speed.py DATA [SECTION ...]
 
-`fits` and `scale` read MNIST and cbcl_faces.npz from DATA. The other inputs are made here, and no default was tuned on
-them: crops of scikit-learn's two photographs, planted tables and random QUBOs. Everything runs on one thread, unless
-its row says otherwise. The earlier release runs the same functions of this file, in a process of its own.
+It prints the Markdown tables of docs/speed.md. It reads MNIST and cbcl_faces.npz from DATA. The other inputs are made
+here: crops of scikit-learn's two photographs, planted tables and random QUBOs. Everything runs on one thread, unless
+its table says otherwise. With --released, another checkout runs `fits`, `models` and `start` too, in a process of its
+own.
 """
 
 import argparse
 import contextlib
 import functools
 import io
-import itertools
 import json
 import os
 import subprocess
@@ -27,6 +27,7 @@ import numpy as np
 import pandas as pd
 import torch
 from sklearn import datasets, decomposition
+from sklearn.base import clone
 from threadpoolctl import threadpool_limits
 
 from qnbmf import cli, estimators, models
@@ -38,9 +39,15 @@ TINY_BACKBONE = "test_vit.r160_in1k"
 MODELS = "NBMF NMF NBMFClassifier NMFClassifier ClasswiseNBMF FCNN DistanceClassifier QuantumKMeans".split()  # noqa: SIM905
 
 
+def with_unit(seconds):
+    return f"{seconds:.2f} s" if seconds >= 0.01 else f"{1000 * seconds:.1f} ms"
+
+
 def row(*cells):
-    print("| " + " | ".join(f"{cell:.2f} s" if isinstance(cell, float) else str(cell) for cell in cells) + " |")
-    sys.stdout.flush()
+    print(
+        "| " + " | ".join(with_unit(cell) if isinstance(cell, float) else str(cell) for cell in cells) + " |",
+        flush=True,
+    )
 
 
 def header(*cells):
@@ -50,7 +57,7 @@ def header(*cells):
 
 
 def ratio(first, second):
-    return "not run" if first == "not run" else f"{first / second:.1f}"
+    return f"{first / second:.1f}"
 
 
 def timed(function, *arguments, **settings):
@@ -86,13 +93,12 @@ def python(*arguments, checkout=None):
     return done.stdout
 
 
-def in_both(measure, options):
-    """Return what `measure` finds here, and what it finds in the earlier release."""
-    ours = measure(options)
+def in_release(measure, options):
+    """Return what `measure` finds in the other checkout, or nothing if there is none."""
     if not options.released:
-        return ours, {name: ["not run"] * len(values) for name, values in ours.items()}
+        return {}
     arguments = [SCRIPT, options.data, f"--measure={measure.__name__}", *(["--quick"] if options.quick else [])]
-    return ours, json.loads(python(*arguments, checkout=options.released).splitlines()[-1])
+    return json.loads(python(*arguments, checkout=options.released).splitlines()[-1])
 
 
 def mnist(options, count=60_000):
@@ -116,24 +122,53 @@ def planted(rows, features=50):
     return PlantedDataModule(rows, features=features, rank=12, density=0.3, noise=0.1).data.round(3)
 
 
+def write_table(name, values, **columns):
+    """Write a CSV file with named columns, and return its data frame."""
+    frame = pd.DataFrame(values).add_prefix("feature_").assign(**columns)
+    frame.to_csv(name, index=False)
+    return frame
+
+
 def train(model, *data, epochs=EPOCHS):
     silent_trainer(max_epochs=epochs).fit(model, ArrayDataModule(*data))
     return model
 
 
 def command(line):
-    with contextlib.redirect_stdout(io.StringIO()):
-        cli.main(line.split())
+    """Return a job that runs a command in this process, and so without its start-up."""
+
+    def run():
+        with contextlib.redirect_stdout(io.StringIO()):
+            cli.main(line.split())
+
+    return run
+
+
+def in_onnx_runtime(path, samples):
+    """Return a job that loads an exported file and runs it on `samples`, a hundred at a time."""
+    import onnxruntime
+
+    def run():
+        settings = onnxruntime.SessionOptions()
+        settings.intra_op_num_threads = 1
+        session = onnxruntime.InferenceSession(path, settings)
+        for first in range(0, len(samples), 100):
+            session.run(None, {"samples": samples[first : first + 100].astype(np.float32)})
+
+    return run
+
+
+def faces(options):
+    return np.load(options.data / "cbcl_faces.npz")["images"].reshape(-1, 361) / np.float32(255)
 
 
 def factorizer_inputs(options):
-    faces = np.load(options.data / "cbcl_faces.npz")["images"].reshape(-1, 361) / np.float32(255)
     inputs = {
         "MNIST, 60,000 × 784, rank 40": (mnist(options), 40),
         "MNIST, 60,000 × 784, rank 128": (mnist(options), 128),
         "Grey crops, 24,000 × 1,024, rank 100": (grey_crops(100 if options.quick else 24_000), 100),
         "Grey crops, 2,000 × 1,024, rank 256": (grey_crops(100 if options.quick else 2000), 256),
-        "Faces, 2,429 × 361, rank 35": (faces, 35),
+        "Faces, 2,429 × 361, rank 35": (faces(options), 35),
         "Wine, 178 × 13, rank 8": (datasets.load_wine().data, 8),
     }
     return dict(list(inputs.items())[:1]) if options.quick else inputs
@@ -144,25 +179,64 @@ def relative_error(estimator, samples):
     return f"{np.linalg.norm(some - estimator.inverse_transform(estimator.transform(some))) / np.linalg.norm(some):.4f}"
 
 
+def load_kernels(options):
+    for rank in (8, 64):
+        estimators.BinaryFactorizer(rank, 0, kind="plain", max_iter=1).fit(mnist(options, 300))
+
+
 def measure_fits(options):
+    load_kernels(options)
     found = {}
-    estimators.BinaryFactorizer(40, 0, kind="plain", max_iter=2).fit(mnist(options, 1000))  # Load the kernels.
     for name, (samples, rank) in factorizer_inputs(options).items():
         estimator = estimators.BinaryFactorizer(rank, random_state=0, kind="plain")
-        seconds = quickest(estimator.fit, samples)
-        found[name] = seconds, timed(estimator.transform, samples), relative_error(estimator, samples)
+        seconds, codes = quickest(estimator.fit, samples), timed(estimator.transform, samples)
+        found[name] = seconds, codes, relative_error(estimator, samples), int(estimator.model_.state.statistics.count)
     return found
 
 
 def time_fits(options):
-    header("Data", "Fitted by", "The fit", "All rows' codes", "Relative error", "Its fit over ours")
-    (ours, theirs), inputs = in_both(measure_fits, options), factorizer_inputs(options)
-    for name, (samples, rank) in inputs.items():
-        row(name, "**`BinaryFactorizer`**", *ours[name], "")
+    header("Data and method", "The fit", "Codes of all rows", "Relative error", "Its fit over ours")
+    ours, theirs = measure_fits(options), in_release(measure_fits, options)
+    for name, (samples, rank) in factorizer_inputs(options).items():
+        row(f"**{name}**", "", "", "", "")
+        *figures, learnt = ours[name]
+        row("`BinaryFactorizer`" + (f", from {learnt:,} rows" if learnt < len(samples) else ""), *figures, "")
         seconds = timed((peer := decomposition.MiniBatchNMF(rank, random_state=0)).fit, samples)
-        row("", "`MiniBatchNMF`", seconds, "", relative_error(peer, samples), ratio(seconds, ours[name][0]))
-        if options.released:
-            row("", "The earlier release", *theirs[name], ratio(theirs[name][0], ours[name][0]))
+        row("`MiniBatchNMF`", seconds, "", relative_error(peer, samples), ratio(seconds, figures[0]))
+        if theirs:
+            row("The other checkout", *theirs[name][:3], ratio(theirs[name][0], figures[0]))
+
+
+def time_search(options):
+    from qnbmf.core import factorize
+    from qnbmf.optim import CoordinateDescent
+
+    header("Arguments", "Relative error", "Time")
+    load_kernels(options)
+    samples, freer = faces(options), [{"offset": True}, {"offset": True, "signed": True}]
+    for steps, extra in [(2, {})] if options.quick else [(200, {}), (1200, {}), *((200, own) for own in freer)]:
+        arguments, began = {"subset_steps": steps} | extra, time.perf_counter()
+        found = factorize(samples, 35, epochs=2, optimizer=CoordinateDescent, steps=10, **arguments)
+        seconds, residuals = time.perf_counter() - began, samples - found.codes @ found.basis - found.offset
+        name = ", ".join(f"{key}={value}" for key, value in arguments.items())
+        row(f"`{name}`", f"{np.linalg.norm(residuals) / np.linalg.norm(samples):.4f}", seconds)
+
+
+def time_threads(options):
+    header("Job", "One thread", "Two", "Times faster")
+    load_kernels(options)
+    jobs = {
+        f"`BinaryFactorizer`: {name}": functools.partial(estimators.BinaryFactorizer(rank, 0).fit, samples)
+        for name, (samples, rank) in list(factorizer_inputs(options).items())[:4]
+    }
+    images = mnist(options)
+    for rank in (40, 100):
+        jobs[f"`NBMF`, three epochs: all of MNIST, rank {rank}"] = lambda rank=rank: train(models.NBMF(rank), images)
+    for name, job in jobs.items():
+        one = min(timed(job), timed(job))
+        with threads(2):
+            two = min(timed(job), timed(job))
+        row(name, one, two, f"{one / two:.2f}")
 
 
 def measure_models(options):
@@ -178,48 +252,137 @@ def measure_models(options):
 
 
 def time_models(options):
-    header("Through the Trainer", "Time", "In the earlier release", "Times faster")
-    ours, theirs = in_both(measure_models, options)
-    for name, (seconds,) in ours.items():
-        row(name, seconds, *theirs[name], ratio(*theirs[name], seconds))
+    ours, theirs = measure_models(options), in_release(measure_models, options)
+    header("Through the Trainer", "Time", *(["In the other checkout"] if theirs else []))
+    for name, seconds in ours.items():
+        row(name, *seconds, *theirs.get(name, ()))
 
 
 def time_start(options):
-    header("In a new process", "Time", "In the earlier release")
-    fit = "import numpy, qnbmf.core; qnbmf.core.factorize(numpy.random.default_rng(0).random((100, 20)), 4)"
-    for name, code in [("Importing torch and numba", "import torch, numba"), ("`core.factorize` of 100 × 20", fit)]:
-        row(name, quickest(python, "-c", code) if options.quick else min(timed(python, "-c", code) for _ in "12"), "")
+    header("In a new process", "Time", *(["In the other checkout"] if options.released else []))
     datasets.load_wine(as_frame=True).data.to_csv("wine.csv", index=False)
-    for name, line in [
-        ("`qnbmf factorize` of wine at rank 8", "factorize wine.csv --rank 8 --out={}"),
-        ("`qnbmf predict` of wine", "predict wine.csv --ckpt_path={0}/model.ckpt --out={0}-codes"),
-    ]:
-        ours = timed(python, "-m", "qnbmf", *line.format("ours").split())
-        earlier = functools.partial(timed, python, "-m", "qnbmf", *line.format("theirs").split())
-        row(name, ours, earlier(checkout=options.released) if options.released else "not run")
+    fit = "import numpy, qnbmf.core; qnbmf.core.factorize(numpy.random.default_rng(0).random((100, 20)), 4)"
+    checkouts = {"ours": None} | ({"theirs": options.released} if options.released else {})
+
+    def lines(folder):
+        factorize = f"-m qnbmf factorize wine.csv --rank 8 --out={folder} --overwrite"
+        predict = f"-m qnbmf predict wine.csv --ckpt_path={folder}/model.ckpt --out={folder}-codes --overwrite"
+        return {
+            "Importing torch and numba": ["-c", "import torch, numba"],
+            "`core.factorize` of 100 × 20": ["-c", fit],
+            "`qnbmf factorize` of wine at rank 8": factorize.split(),
+            "`qnbmf predict` of wine": predict.split(),
+        }
+
+    for name in lines(""):
+        jobs = [functools.partial(python, *lines(folder)[name], checkout=own) for folder, own in checkouts.items()]
+        row(name, *(min(timed(job), timed(job)) for job in jobs))
 
 
-def time_scale(options):
-    header("Job", "Change", "Before", "After", "Ratio")
-    images, shrink = mnist(options), 100 if options.quick else 1
-    for rank, count in ((40, 1000), (200, 20)):  # Load the kernels.
-        train(models.NBMF(rank), images[:count], epochs=1)
-    before, after = (timed(train, models.NBMF(rank // shrink), images[:1000]) for rank in (128, 512))
-    row("`NBMF` on 1,000 of MNIST", "Rank 128 → 512", before, after, ratio(after, before))
+def time_growth(options):
+    header("Job and change", "Before", "After", "Ratio")
+    load_kernels(options)
+    images, shrink = mnist(options, 1000), 100 if options.quick else 1
+    before, after = (timed(train, models.NBMF(rank // shrink), images) for rank in (128, 512))
+    row("`NBMF` on 1,000 of MNIST: rank 128 → 512", before, after, ratio(after, before))
     jobs = {
-        "`NBMF`": lambda samples, rank: train(models.NBMF(rank), samples),
-        "`BinaryFactorizer`": lambda samples, rank: estimators.BinaryFactorizer(rank, 0).fit(samples),
+        "`NBMF`": lambda samples: train(models.NBMF(12), samples),
+        "`BinaryFactorizer`": estimators.BinaryFactorizer(12, 0).fit_transform,
     }
     for name, job in jobs.items():
-        before = quickest(job, planted(30_000 // shrink), 12)
+        before = quickest(job, planted(30_000 // shrink))
         for change, shape in [("rows", (300_000 // shrink, 50)), ("columns", (30_000 // shrink, 500))]:
-            after = timed(job, planted(*shape), 12)
-            row(f"{name} on planted 30,000 × 50", f"Ten times the {change}", before, after, ratio(after, before))
-    for (name, job), rank in itertools.product(jobs.items(), (40,) if options.quick else (40, 64, 100)):
-        before = min(timed(job, images, rank), timed(job, images, rank))
-        with threads(2):
-            after = min(timed(job, images, rank), timed(job, images, rank))
-        row(f"{name} on MNIST at rank {rank}", "One thread → two", before, after, f"1/{before / after:.2f}")
+            after = timed(job, planted(*shape))
+            row(f"{name} on 30,000 × 50: ten times the {change}", before, after, ratio(after, before))
+
+
+def time_limits(options):
+    header("Job", "Time")
+    load_kernels(options)
+    rng, shrink = np.random.default_rng(0), 50 if options.quick else 1
+    wide, rank, labels = rng.random((2000 // shrink, 300)), 500 // shrink, np.arange(5000 // shrink) // 5
+    tall = np.abs(rng.normal(size=(1000, 30))[labels] + 0.5 * rng.normal(size=(len(labels), 30)))
+    write_table("wide.csv", wide.round(3))
+    write_table("tall.csv", tall.round(3), label=[f"class {label}" for label in labels])
+    for name, job in {
+        "Rank 500 on 2,000 × 300: `BinaryFactorizer`": lambda: estimators.BinaryFactorizer(rank, 0).fit_transform(wide),
+        "The same: `qnbmf factorize`": command(f"factorize wide.csv --rank {rank} --out=wide"),
+        "1,000 classes on 5,000 × 30: `PartsClassifier`": lambda: estimators.PartsClassifier().fit(tall, labels),
+        "The same: `qnbmf classify`": command("classify tall.csv --label label --out=tall"),
+    }.items():
+        row(name, timed(job))
+
+
+def table_jobs(count):
+    frame, factorizer = write_table("planted.csv", table := planted(count)), estimators.BinaryFactorizer(12, 0)
+    factorize = "factorize planted.csv --out=parts --overwrite"
+    return {
+        "`qnbmf factorize`, choosing the rank": command(factorize),
+        "… `--rank 12 --kind counts`": command(f"{factorize} --rank 12 --kind counts"),
+        "… `--rank 12 --exclusive`": command(f"{factorize} --rank 12 --exclusive"),
+        "… `--rank 12 --kind plain --n-init 3`": command(f"{factorize} --rank 12 --kind plain --n-init 3"),
+        "`qnbmf predict`, with its report": command(
+            "predict planted.csv --ckpt_path=parts/model.ckpt --out=new --overwrite"
+        ),
+        "`BinaryFactorizer.fit`": lambda: factorizer.fit(frame),
+        "… `transform`": lambda: factorizer.transform(frame),
+        "… `score_samples`": lambda: factorizer.score_samples(frame),
+        "… `fit` and `verdicts_`": lambda: factorizer.fit(frame).verdicts_,
+        '… `fit_transform`, `kind="counts"`': lambda: clone(factorizer).set_params(kind="counts").fit_transform(frame),
+        "… `fit_transform`, `exclusive`": lambda: clone(factorizer).set_params(exclusive=True).fit_transform(frame),
+        "Trainer: `NBMF`, 3 searches": lambda: train(models.NBMF(12, search_epochs=5, restarts=2), table, epochs=15),
+        "Trainer: `GroupNBMF`": lambda: train(models.GroupNBMF(12), table),
+        "Trainer: `GroupNBMF`, `exclusive`": lambda: train(models.GroupNBMF(12, exclusive=True), table),
+    }
+
+
+def classifier_jobs(classify, source, classifier, samples, labels):
+    """Return the jobs that are the same for a table and for photos. The commands read the file `source`."""
+    classify = f"classify {source} {classify} --out=result --overwrite"
+    return {
+        "`qnbmf classify --balanced`": command(f"{classify} --balanced"),
+        "`qnbmf classify`": command(classify),
+        "`qnbmf predict`, with its report": command(
+            f"predict {source} --ckpt_path=result/model.ckpt --out=new --overwrite"
+        ),
+        "`qnbmf export`": command("export result --out=model.onnx --overwrite"),
+        "ONNX Runtime on that file": in_onnx_runtime("model.onnx", np.asarray(samples)),
+        "`PartsClassifier.fit`": lambda: classifier.fit(samples, labels),
+        "… `predict`": lambda: classifier.predict(samples),
+        "… `explain`": lambda: classifier.explain(samples),
+        "… `score_samples`": lambda: classifier.score_samples(samples),
+        "… `fit`, balanced": lambda: clone(classifier).set_params(class_weight="balanced").fit(samples, labels),
+    }
+
+
+def class_jobs(count):
+    table = planted(count)
+    evidence = table[:, :4].sum(axis=1) + np.random.default_rng(0).normal(0, table.std(), count)
+    labels = (evidence > np.quantile(evidence, 0.85)).astype(np.int64)  # One class is rare.
+    frame = write_table("classes.csv", table, label=labels).drop(columns="label")
+    jobs = classifier_jobs("--label label", "classes.csv", estimators.PartsClassifier(random_state=0), frame, labels)
+    return jobs | {"Trainer: `TableNBMF`": lambda: train(models.TableNBMF(), table, labels)}
+
+
+def photo_jobs(count):
+    import timm
+
+    from qnbmf.preprocessing.backbones import Backbone
+
+    images, labels = crops(count, side=96)
+    np.savez("photos.npz", images=images, labels=labels // 5)
+    torch.manual_seed(0)
+    torch.save(timm.create_model(TINY_BACKBONE).state_dict(), "tiny.pt")
+    backbone = functools.partial(Backbone, TINY_BACKBONE, "tiny.pt")
+    network = f"--backbone {TINY_BACKBONE} --weights tiny.pt"
+    classifier = estimators.PartsClassifier(random_state=0, backbone=backbone())
+    return classifier_jobs(network, "photos.npz", classifier, images / np.float32(255), labels // 5) | {
+        "`qnbmf factorize`": command(f"factorize photos.npz {network} --out=parts --overwrite"),
+        "`qnbmf predict`, with maps of defects": command(
+            "predict photos.npz --ckpt_path=parts/model.ckpt --out=new --overwrite"
+        ),
+        "Trainer: `ConceptNBMF`": lambda: train(models.ConceptNBMF(backbone=backbone()), images, labels // 5),
+    }
 
 
 def layer_jobs(count):
@@ -238,36 +401,19 @@ def layer_jobs(count):
     return {
         "`BinaryCoder`, forward and backward": passes,
         "`CodeClassifier`, one epoch": lambda: train(models.CodeClassifier(), images, labels, epochs=1),
-        "`qnbmf fit` of the same": lambda: command(f"{fit} --trainer.enable_progress_bar=false"),
+        "`qnbmf fit` of the same": command(f"{fit} --trainer.enable_progress_bar=false"),
     }
 
 
-def concept_jobs(count):
-    import timm
+def search_jobs(count):
+    from qnbmf.annealers import AutoAnnealer, TensorSearch
+    from qnbmf.core import encode, factorize
 
-    from qnbmf.preprocessing.backbones import Backbone
-
-    images, labels = crops(count, side=96)
-    np.savez("photos.npz", images=images, labels=labels // 5)
-    torch.manual_seed(0)
-    torch.save(timm.create_model(TINY_BACKBONE).state_dict(), "tiny.pt")
-    backbone = functools.partial(Backbone, TINY_BACKBONE, "tiny.pt")
-    classify = f"classify photos.npz --backbone {TINY_BACKBONE} --weights tiny.pt --out=result --overwrite"
+    samples = grey_crops(count)
+    basis = factorize(grey_crops(1000), 32).basis
     return {
-        "`ConceptNBMF`": lambda: train(models.ConceptNBMF(backbone=backbone()), images, labels // 5),
-        "`PartsClassifier`": lambda: estimators.PartsClassifier(backbone=backbone()).fit(images, labels // 5),
-        "`qnbmf classify`": lambda: command(classify),
-    }
-
-
-def restart_jobs(count):
-    pd.DataFrame(table := planted(count)).add_prefix("feature_").to_csv("planted.csv", index=False)
-    return {
-        "`NBMF`, 3 searches of 5 epochs": lambda: train(models.NBMF(12, search_epochs=5, restarts=2), table, epochs=15),
-        "`BinaryFactorizer(n_init=3)`": lambda: estimators.BinaryFactorizer(12, 0, n_init=3).fit(table),
-        "`qnbmf factorize --n-init 3`": lambda: command(
-            "factorize planted.csv --rank 12 --n-init 3 --out=r --overwrite"
-        ),
+        "`encode` at rank 32": lambda: encode(samples, basis, AutoAnnealer()),
+        "… with `TensorSearch`": lambda: encode(samples, basis, TensorSearch()),
     }
 
 
@@ -285,34 +431,50 @@ def sampler_jobs(count):
 
 
 def cluster_jobs(count):
-    pd.DataFrame(table := planted(count)).add_prefix("feature_").to_csv("planted.csv", index=False)
+    write_table("planted.csv", table := planted(count))
     return {
         "`QuantumKMeans`": lambda: train(models.QuantumKMeans(8), table),
         "`QuantumClusterer`": lambda: estimators.QuantumClusterer(8, random_state=0).fit(table),
-        "`qnbmf cluster`": lambda: command("cluster planted.csv --clusters 8 --out=clusters --overwrite"),
+        "`qnbmf cluster`": command("cluster planted.csv --clusters 8 --out=clusters --overwrite"),
     }
 
 
-def time_features(options):
-    header("Interface", "Inputs", "Small", "Large")
-    for make, unit, sizes in [
-        (layer_jobs, "crops", (300, 20_000)),
-        (concept_jobs, "crops of 96 × 96", (30, 300)),
-        (restart_jobs, "rows of 50", (300, 50_000)),
-        (sampler_jobs, "spins", (20, 500)),
-        (cluster_jobs, "rows of 50", (300, 50_000)),
-    ]:
-        small = {name: min(timed(job), timed(job)) for name, job in make(sizes[0]).items()}  # The first may compile.
-        for name, job in make(sizes[0] if options.quick else sizes[1]).items():
-            row(name, "{:,} or {:,} {}".format(*sizes, unit), small[name], "not run" if options.quick else timed(job))
+def compare_sizes(make, unit, sizes, options):
+    """Print a table of the jobs that `make` returns for a small and a large size. Each may need those before it."""
+    header("Interface", f"{sizes[0]:,} {unit}", f"{sizes[1]:,}")
+    small = {name: quickest(job, runs=1 if options.quick else 2) for name, job in make(sizes[0]).items()}
+    large = {} if options.quick else make(sizes[1])
+    for name, seconds in small.items():
+        row(name, seconds, timed(large[name]) if large else "not run")
+
+
+def time_tables(options):
+    compare_sizes(table_jobs, "rows", (300, 20_000), options)
+
+
+def time_classes(options):
+    compare_sizes(class_jobs, "rows", (300, 20_000), options)
+
+
+def time_photos(options):
+    compare_sizes(photo_jobs, "photos", (30, 300), options)
+
+
+def time_others(options):
+    compare_sizes(layer_jobs, "crops", (300, 20_000), options)
+    compare_sizes(search_jobs, "crops", (300, 20_000), options)
+    compare_sizes(sampler_jobs, "spins", (20, 500), options)
+    compare_sizes(cluster_jobs, "rows", (300, 50_000), options)
 
 
 def main():
     sections = {name.removeprefix("time_"): value for name, value in globals().items() if name.startswith("time_")}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=lambda path: Path(path).resolve())
-    parser.add_argument("sections", nargs="*", default=list(sections), help="by default, all")
-    parser.add_argument("--released", type=lambda path: Path(path).resolve(), help="a checkout of an earlier version")
+    parser.add_argument(
+        "sections", nargs="*", default=list(sections), help=f"any of {', '.join(sections)}; by default all"
+    )
+    parser.add_argument("--released", type=lambda path: Path(path).resolve(), help="a checkout of another version")
     parser.add_argument("--quick", action="store_true", help="tiny inputs, to see that it runs")
     parser.add_argument("--measure", help=argparse.SUPPRESS)
     options = parser.parse_args()
