@@ -25,20 +25,22 @@ def _compiled(module: str) -> Any:
 
 @dataclass(frozen=True)
 class AutoAnnealer(Annealer):
-    """The default: beam searches that widen only for the rows that are likely to gain from it.
+    """The default solver, which finds optimal or nearly optimal codes in microseconds on the CPU.
 
-    Up to rank 24, and where G is indefinite, it makes an exact search within a budget instead.
+    It runs a beam search, and widens the beam only for the rows that are likely to gain from that. Up to rank 24, and
+    for a Gram matrix that is not positive semidefinite, it runs an exact search with a limited budget instead.
 
-    A batch on a GPU is solved there, where its G allows. Only `width` then counts, and chooses the effort.
+    A batch that lies on a GPU is solved there, if its rows share one positive semidefinite Gram matrix. Of the
+    settings, only `width` then has an effect.
 
     Args:
-        nodes: The budget of each exact search of a row. It counts nodes and not seconds, so that results repeat. More
-            than the default asks for the exact search at ranks up to 160.
-        width: The most nodes that a beam keeps at a level; in the exact search, four times as many. 3000 finds nearly
-            every optimum where parts overlap much. 0 stops after the first, narrow beam.
-        reads: The anneals for a row that is not proven, of 100 sweeps each. By default there are 4 where the beam is
-            weak: if `width` is 0, or G is indefinite. Other rows gain nothing from them.
-        seed: For the anneals.
+        nodes: The most nodes of the tree that an exact search may visit for one row. A value above the default asks for
+            the exact search at all ranks up to 160, which proves more rows.
+        width: The most partial codes that a beam keeps at a time. The exact search keeps four times as many. Use 3000
+            to find nearly every optimum where parts overlap much, or 0 to stop after one narrow beam.
+        reads: The number of simulated anneals, of 100 sweeps each, for a row whose code is not proven optimal. By
+            default there are 4 if `width` is 0 or the Gram matrix is indefinite, and otherwise none.
+        seed: The seed of those anneals.
     """
 
     never_worse = True
@@ -74,10 +76,13 @@ class AutoAnnealer(Annealer):
 
 @dataclass(frozen=True)
 class ExactSolver(Annealer):
-    """Branch and bound. The effort grows exponentially with the rank, so `Solution.proven` says where it ended.
+    """Finds optimal codes by branch and bound, and proves that they are optimal.
+
+    The work grows exponentially with the rank. If a row's budget runs out, the row gets the best code found so far, and
+    `Solution.proven` is false for it.
 
     Args:
-        nodes: The budget of each exact search of a row. The default is about a second's worth.
+        nodes: The most nodes of the tree that a search may visit for one row. The default takes about a second.
     """
 
     never_worse = True
@@ -96,16 +101,18 @@ class ExactSolver(Annealer):
 
 @dataclass(frozen=True)
 class SimulatedAnnealer(Annealer):
-    """Plain simulated annealing: each read cools a random code by Metropolis sweeps, on a geometric schedule.
+    """Plain simulated annealing, as a baseline for quantum annealers.
 
-    It ignores `QuboBatch.start`, and neither polishes nor proves. `Polished` adds a descent.
+    Each read starts from a random code, and flips bits by the Metropolis rule while the temperature falls
+    geometrically. The solver ignores `QuboBatch.start`, and proves nothing. Wrap it in `Polished` to improve its codes
+    by a descent.
 
     Args:
-        reads: The anneals for each row. The best result is kept.
-        sweeps: The passes over all variables in each anneal.
-        seed: Joins the batch's seed.
-        beta_range: The first and last inverse temperature, as in dwave-samplers. By default the temperature falls from
-            half the root mean square length of G's rows to 1/200 of that.
+        reads: The number of anneals for each row. The best result is kept.
+        sweeps: The number of passes over all variables in each anneal.
+        seed: The seed of the random numbers. It is combined with the batch's own seed.
+        beta_range: The first and the last inverse temperature, as in dwave-samplers. By default the temperature starts
+            at half the root mean square length of the Gram matrix's rows, and falls to 1/200 of that.
     """
 
     reads: int = 20
@@ -128,10 +135,14 @@ class SimulatedAnnealer(Annealer):
 
 @dataclass(frozen=True)
 class GreedyAnnealer(Annealer):
-    """Steepest descent from `QuboBatch.start`, or from zero: for polishing, and for millions of easy rows.
+    """Steepest descent: flips the bit that lowers the energy most, until no flip lowers it.
+
+    It starts from `QuboBatch.start`, or from a code of zeros if there is none. Use it to improve another solver's
+    codes, or for millions of rows whose parts overlap little. Where they overlap much, it stops far from the optimum.
 
     Args:
-        patience: Flips that raise the energy to try, as a tabu search, before giving up on a better code.
+        patience: With more than 0, the descent goes on as a tabu search. It takes flips that raise the energy too, and
+            gives up after this many in a row have found no better code.
     """
 
     never_worse = True
@@ -150,9 +161,10 @@ class GreedyAnnealer(Annealer):
 
 
 def relax(batch: QuboBatch, sweeps: int = 200) -> Floats:
-    """Return for each row a point near the minimum over [0, 1]ᵏ, shape (rows, rank).
+    """Solve each QUBO of `batch` with its bits relaxed to any value from 0 to 1. Return shape (rows, rank).
 
-    The energy is first made strictly convex by a small term that is zero on binary codes.
+    The result approaches the minimum by so many `sweeps` of coordinate descent. To make that minimum unique, the energy
+    first gets a small convex term that is zero for binary codes.
     """
     if not len(batch):
         return np.zeros((0, batch.rank))

@@ -18,11 +18,11 @@ _MOST_CELLS = 2**22  # Of num_reads × variables.
 
 
 class QuboSampler(dimod.Sampler):
-    """Finds the lowest states of a binary or spin model, and says whether it has proven them.
+    """A dimod sampler that finds the lowest states of a binary or spin model, and says whether it has proven them.
 
-    It runs an exact search. Where that does not end, tabu searches follow, and parallel tempering or annealing. The
-    work on the couplings is kept from one call to the next, so use one sampler for models that differ only in their
-    linear biases.
+    It first runs an exact search. If that does not finish, it goes on with tabu search, and with parallel tempering or
+    simulated annealing. It keeps its work on a model's quadratic terms for the next call, so use one sampler for a
+    series of models that differ only in their linear terms.
     """
 
     def __init__(self) -> None:
@@ -35,7 +35,7 @@ class QuboSampler(dimod.Sampler):
 
     @property
     def properties(self) -> dict[str, Any]:
-        """It has none."""
+        """An empty dictionary, since this sampler has no properties to report."""
         return {}
 
     def sample(
@@ -50,15 +50,16 @@ class QuboSampler(dimod.Sampler):
     ) -> Any:
         """Return a `dimod.SampleSet` of the lowest distinct states, in order of energy.
 
-        Its `info["proven"]` says whether no state that is left out is lower than one that is returned, rounding apart.
+        Its `info["proven"]` is true if no state that was left out is lower than one that was returned, up to rounding.
 
         Args:
             bqm: A `dimod.BinaryQuadraticModel`, with any labels.
             num_reads: How many states to return. A model with fewer states gives all that it has.
-            num_sweeps: For tempering or annealing. By default from 1,000 to 9,000: the more, the sparser the model.
-            nodes: The budget of the exact search. 0 leaves it out.
-            seed: For tempering or annealing. None draws a new one.
-            unknown: Refused, rather than ignored.
+            num_sweeps: The number of passes over all variables in tempering or annealing. By default it is from 1,000
+                to 9,000, and higher for a sparser model.
+            nodes: The most nodes that the exact search may visit. 0 skips that search.
+            seed: The seed of the random numbers. None draws a new one.
+            unknown: Any other keyword raises an error, so that no setting is silently ignored.
         """
         if unknown:
             raise InputError(f"QuboSampler does not take {', '.join(unknown)}. It takes {', '.join(self.parameters)}.")

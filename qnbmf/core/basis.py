@@ -80,7 +80,9 @@ def minimise(
     finally:
         group["lr"], basis.grad = rate, None
     if (steps or basis.is_cpu) and not basis.isfinite().all():  # Exact sweeps are not worth a wait for a GPU.
-        raise InputError(f"The W step diverged under {type(optimizer).__name__}. Lower its learning rate.")
+        raise InputError(
+            f"The W step diverged: {type(optimizer).__name__} made the parts infinite or NaN. Lower its learning rate."
+        )
     return objective.best_offset(statistics, basis)
 
 

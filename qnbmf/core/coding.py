@@ -168,7 +168,7 @@ def _start_energies(batch: QuboBatch) -> Tensor:
 
 
 def decode(codes: Tensor, basis: Tensor, offset: Tensor | None = None) -> Tensor:
-    """Return the rows that `codes` stand for: codes @ basis + offset."""
+    """Return the samples that `codes` stand for, which are `codes` @ `basis` + `offset`."""
     rows = codes.to(basis) @ basis
     return rows if offset is None else rows + offset
 

@@ -28,13 +28,16 @@ _EPOCHS = 10
 
 @dataclass(frozen=True, eq=False)
 class Factors:
-    """samples ≈ codes @ basis + offset. They are tensors if the samples were, and else arrays.
+    """What `factorize` returns: samples ≈ codes @ basis + offset.
+
+    The factors are tensors if the samples were a tensor, and otherwise NumPy arrays.
 
     Attributes:
-        codes: Shape (samples, rank), of 0 and 1, as floats.
-        basis: Shape (rank, features), in the units of the samples.
-        offset: Shape (features,): zero, unless an offset or a scaling that shifts columns was asked for.
-        losses: The loss after each epoch, in scaled units.
+        codes: Which parts each sample uses, as floats that are 0 or 1. Shape (samples, rank).
+        basis: The parts, one in each row, in the units of the samples. Shape (rank, features).
+        offset: What every sample has beside its parts, shape (features,). It is zero unless you asked for an offset, or
+            for a scaling that shifts the columns.
+        losses: The loss after each epoch, measured on the scaled samples.
     """
 
     codes: Any
@@ -45,13 +48,16 @@ class Factors:
 
 @plain_torch
 def encode(samples: Any, basis: Any, annealer: Solver | None = None, *, offset: Any = None, **options: Any) -> Any:
-    """Return the binary codes h that minimise ‖v − offset − h @ basis‖² for each sample v, as floats.
+    """Find the binary codes of `samples` for parts that you already have.
+
+    Each sample v gets the code h that minimises ‖v − offset − h @ basis‖². The codes are returned as floats, with shape
+    (samples, rank).
 
     Args:
         samples: An array, a tensor or a sparse matrix, shape (samples, features). NaN marks a missing cell.
-        basis: Shape (rank, features), of any sign.
-        annealer: Solves the QUBOs. `AutoAnnealer()` by default.
-        offset: Shape (features,), if every sample has one.
+        basis: The parts, shape (rank, features). They may have negative entries.
+        annealer: The solver that finds the codes. `AutoAnnealer()` by default.
+        offset: What every sample has beside its parts, shape (features,). By default nothing.
         **options: `sparsity`, `prior` and `column_weights`, as in `Objective`.
     """
     rows, parts, objective = _as_tensor(samples, "samples"), _as_tensor(basis, "basis").to_dense(), Objective(**options)
@@ -78,16 +84,19 @@ def factorize(
     group: Any = None,
     **options: Any,
 ) -> Factors:
-    """Factorize `samples` into binary codes and a basis. `NBMF` finds the same factors from the same settings.
+    """Learn `rank` parts from `samples`, and the binary codes that say which parts add up to each sample.
+
+    This is NBMF as one function, without a Trainer. The model `NBMF` finds the same factors from the same settings.
 
     Args:
         samples: An array, a tensor or a sparse matrix, shape (samples, features). NaN marks a missing cell.
         rank: The number of parts.
-        epochs: The most alternations, within which a search ends. By default 10, or all of a longer search.
-        annealer: Solves the H step. `AutoAnnealer()` by default.
-        scaling: How samples are scaled for the fit.
-        batch_size: The samples in each H step. It changes the result only if learning is `online`.
-        initial_codes: Shape (samples, rank). The basis then starts as the one that fits them.
+        epochs: The most epochs, each of which finds all codes and then updates the parts. By default 10, or as many as
+            `search_epochs` and its restarts need if that is more. A search is shortened to fit a number that you give.
+        annealer: The solver that finds the codes. `AutoAnnealer()` by default.
+        scaling: How the samples are scaled for the fit. The parts are returned in the original units.
+        batch_size: How many samples are coded at a time. It changes the result only with `online=True`.
+        initial_codes: Codes to start from, shape (samples, rank). The first parts are then those that fit them best.
         group: A `torch.distributed` process group, whose processes then factorize their samples together. By default
             each process factorizes its own.
         **options: `seed`, `tolerance`, `signed`, `offset`, `penalty`, `optimizer` and the other arguments of `NBMF`.

@@ -15,23 +15,31 @@ _JUST_ABOVE_ZERO = 1e-12
 
 @dataclass(frozen=True, eq=False)
 class Objective:
-    """Σᵢⱼ wⱼ(Vᵢⱼ − μⱼ − (HW)ᵢⱼ)² + α‖W‖² + Σᵢₖ λₖHᵢₖ + penalty(W), over the known cells of the rows V.
+    """The loss that a factorization minimises. By default it is the squared error, with a very small ridge term.
 
-    The codes H (samples, rank) are binary. The basis W (rank, features) is nonnegative unless it is `signed`. Under
-    every option the H step is a QUBO for each sample, and samples without missing cells share one Gram matrix.
+    For samples V, binary codes H of shape (samples, rank) and a basis W of shape (rank, features), the loss is
+
+    Σᵢⱼ wⱼ(Vᵢⱼ − μⱼ − (HW)ᵢⱼ)² + α‖W‖² + Σᵢₖ λₖHᵢₖ + penalty(W).
+
+    The first sum leaves out missing cells. λₖ is the cost of using part k, and is zero by default. With any of the
+    options, finding a sample's code is still a QUBO, so they all work with every annealer.
 
     Args:
-        alpha: α.
-        sparsity: Adds to each λₖ: a sample uses a part only if that lowers its squared error by more.
+        alpha: α, the weight of the ridge term, which keeps the parts small.
+        sparsity: A cost that is added to each λₖ. A sample then uses a part only if that lowers its squared error by
+            more than this.
         signed: Whether parts may have negative entries.
-        offset: Whether every sample has an offset μ, of any sign, beside its parts.
-        column_weights: w, one for each column. By default 1.
-        prior: The probability p that a sample uses a part: one for all parts, or one for each. It adds log((1 − p)/p)
-            to λₖ, so that with w = 1/2σ² the best code is the likeliest one under Gaussian noise of deviation σ.
-        penalty: Maps the basis to a scalar tensor, differentiably.
-        shrinkage: Pulls a mostly missing column of W and μ toward the mean column, with the weight of this many
-            samples times its fraction of missing cells to the eighth power.
-        exclusivity: Adds this much times (Σₖ Hᵢₖ − 1)² for each sample: if it is large, each has exactly one part.
+        offset: Whether to learn an offset μ, of any sign, which every sample has beside its parts.
+        column_weights: w, the weight of each column's squared error. By default 1.
+        prior: The probability p that a sample uses a part: one number for all parts, or one for each. It adds log((1 −
+            p)/p) to λₖ. With w = 1/(2σ²), the best code is then the likeliest one under Gaussian noise of standard
+            deviation σ.
+        penalty: A differentiable function from the basis to a scalar tensor, such as `L1Penalty()`.
+        shrinkage: Keeps a column with few known cells from being overfitted, by pulling its entries in W and μ toward
+            the mean of the columns. The pull weighs as much as `shrinkage` × m⁸ samples, where m is the fraction of the
+            column's cells that are missing.
+        exclusivity: The weight of a further term (Σₖ Hᵢₖ − 1)² for each sample. If it is large, each sample has exactly
+            one part.
     """
 
     alpha: float = 1e-4

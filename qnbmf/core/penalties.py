@@ -10,10 +10,13 @@ from qnbmf.errors import check_at_least
 
 @dataclass(frozen=True)
 class Penalty(ABC):
-    """A differentiable term that is added to the loss, which is a sum over the samples and not their mean.
+    """The base class of penalties on the basis. A subclass implements `__call__`, and a config can then name it.
+
+    The penalty is added to the loss, and must be differentiable. The loss is a sum over the samples and not their mean,
+    so the same effect on more samples needs a larger weight.
 
     Args:
-        weight: The factor on the term.
+        weight: The factor on the penalty.
     """
 
     weight: float = 1.0
@@ -27,7 +30,7 @@ class Penalty(ABC):
 
 
 class L1Penalty(Penalty):
-    """`weight` × Σ|W|, for parts with few features."""
+    """`weight` × Σ|W|, which favours parts that have few nonzero entries."""
 
     def __call__(self, basis: Tensor) -> Tensor:
         return self.weight * basis.abs().sum()

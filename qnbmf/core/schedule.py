@@ -15,18 +15,21 @@ _TIE = 1e-5  # A later round must have an error that is lower by this fraction, 
 
 @dataclass(frozen=True)
 class Schedule:
-    """A search for a better minimum than plain alternation finds. The default is no search.
+    """A plan for reaching a better minimum than plain alternation does. The default is plain alternation.
 
-    A search has one round, and one more from a new start for each of the `restarts`. Within a round, the rows get
-    Gaussian noise that fades to nothing, and the codes are solved against a basis that lies further along the last W
-    step. The W step always sees the true rows. The last step of the last round goes on from the best round's basis.
+    Alternation stops at the first local minimum that it meets. A *search* escapes poor ones: while it finds the codes,
+    it adds Gaussian noise to the samples, and lets that noise fade to nothing. The parts are always fitted to the true
+    samples. One such run from a new start is a *round*. If there are several, the fit goes on from the best.
 
     Args:
-        search_epochs: The steps of a round, if each is an epoch on all rows with the fit's own annealer.
-        noise: The first deviation of the noise, in multiples of the residual's.
-        momentum: The fraction of the last W step by which the H step looks ahead.
-        restarts: The number of further rounds.
-        subset_steps: The steps of a round, if they come before the first epoch, on subsets and with local solvers.
+        search_epochs: The number of steps in a round, where each step is an epoch on all samples with the fit's own
+            annealer.
+        noise: The standard deviation of the noise at the start of a round, in multiples of that of the residuals.
+        momentum: Speeds up a search by finding the codes for a basis that has moved further in the direction of its
+            last change. This is how much further, as a fraction of that change.
+        restarts: The number of rounds after the first.
+        subset_steps: The number of steps in a round, where the search comes before the first epoch, on subsets of the
+            samples and with a cheap local solver. Give this or `search_epochs`, not both.
     """
 
     search_epochs: int = 0
@@ -38,7 +41,9 @@ class Schedule:
     def __post_init__(self) -> None:
         check_at_least(0, **vars(self))
         if self.search_epochs and self.subset_steps:
-            raise InputError("The noise of search_epochs would undo what subset_steps found. Give only one of them.")
+            raise InputError(
+                "Give only one of search_epochs and subset_steps: the later search would undo the earlier."
+            )
         if self.restarts and not self.subset_steps:
             check_at_least(_SHORTEST_ROUND, **{"With restarts, search_epochs": self.search_epochs})
 

@@ -21,11 +21,14 @@ def outer(vectors: Tensor) -> Tensor:
 
 
 class Statistics:
-    """HᵀH, HᵀV and ‖V‖² for codes H (samples, rank) and rows V (samples, features), leaving out NaN cells.
+    """The sums that are needed to fit the parts: HᵀH, HᵀV and ‖V‖², for codes H and rows V.
 
-    They are kept in float64, so that the order of the samples and their split over processes hardly matters. A basis
-    may be a stack of *blocks* of `rank` parts, each of which factorizes rows of its own. An offset counts as one more
-    part, the last, which every code has: k is then `rank` + 1, and else `rank`.
+    Their size does not depend on the number of samples, so a fit can add them up batch by batch. They leave out missing
+    cells. They are kept in float64, so that the order of the samples and their split over processes hardly matter.
+
+    A basis may be a stack of *blocks* of `rank` parts, such as one for each class, and each block has its own rows. An
+    offset counts as one more part, the last, which every code uses. In the shapes below, k is `rank` + 1 with an
+    offset, and `rank` without.
 
     Args:
         basis: Gives the sizes and the device. Shape (blocks × rank, features).
@@ -34,7 +37,8 @@ class Statistics:
 
     Attributes:
         gram: HᵀH, shape (blocks, k, k).
-        gaps: With missing cells, what each column lacks of HᵀH, shape (blocks, features, k, k).
+        gaps: If cells are missing, the share of HᵀH that comes from the rows in which each column is missing. Shape
+            (blocks, features, k, k).
         cross: HᵀV, shape (blocks, k, features).
         squares: Each column's sum of squares.
         known: Each column's number of known cells.
