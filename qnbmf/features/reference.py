@@ -89,7 +89,10 @@ def _owners(images: Tensor) -> Tensor:
         gaps, seeds = _gaps(images, images[chosen, places[chosen]], lengths[chosen, places[chosen]]).min(dim=2)
         owners = torch.where(lengths + gaps < distances, count + seeds, owners)
         distances, count = distances.minimum(lengths + gaps), count + len(chosen)
-    return owners.unique(return_inverse=True)[1]
+    # Numbered by their first rows, so that their order does not hang on how distances were rounded.
+    firsts = owners.new_full((count,), owners.numel())
+    firsts.scatter_reduce_(0, owners.flatten(), torch.arange(owners.numel()), "amin")
+    return firsts[owners].unique(return_inverse=True)[1]
 
 
 def _totals(images: Tensor, owners: Tensor, count: int) -> tuple[Tensor, Tensor]:
