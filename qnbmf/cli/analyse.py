@@ -30,7 +30,8 @@ _RANKS = {
 _BACKBONE = (
     "the pretrained network that describes each patch of a photo: the name of a timm model, a file with the weights of "
     "the default one, or none to work on the pixels. The default is DINOv2-S, an 88 MB download, for images of at "
-    "least 96 pixels a side. classify also takes it for colour images of at least 28"
+    "least 96 pixels a side. classify also takes it for colour images of at least 28, and factorize leaves it out for "
+    "images that are closely aligned"
 )
 _TEST_SIZE = (
     "how many samples to keep out of training, to score the classifier on: a number, or a fraction such as 0.2. By "

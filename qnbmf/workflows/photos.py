@@ -5,19 +5,25 @@ import dataclasses
 import math
 
 import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
 
 from qnbmf.datamodules import DataModule, ImageFolderDataModule, NumpyDataModule
 from qnbmf.datamodules.image_files import ImageFiles
 from qnbmf.errors import InputError
 from qnbmf.preprocessing.backbones import DEFAULT_BACKBONE, DEFAULT_SIDE, Backbone, has_colour
+from qnbmf.progress import activity
 from qnbmf.report.findings import Findings, Photos
 from qnbmf.schema import CHANNELS
 from qnbmf.workflows.analysis import Result
-from qnbmf.workflows.fitting import at_most
+from qnbmf.workflows.fitting import at_most, batches
 from qnbmf.workflows.job import Job
 from qnbmf.workflows.recipes import PHOTO_SIDE, are_photos
 
-_SURVEYED = 120  # The images in which colour is looked for.
+_SURVEYED, _THUMBNAIL = 120, 48  # The images that tell whether a set has colour or is aligned, and their side.
+# Whole-image parts can reproduce only the detail that images share, so they are used where that is most of it: r² > ½.
+_ALIGNED = 0.5**0.5
 
 
 def with_backbone(job: Job) -> Job:
@@ -62,6 +68,12 @@ def _backbone_for(job: Job) -> Backbone | None:
         return None
     if not is_chosen and not are_photos(own_side, job.request.classify, lambda: _have_colour(data)):
         return None
+    if not is_chosen and not job.request.classify and alignment(_thumbnails(job)) > _ALIGNED:
+        job.say(
+            "The images are aligned, so each part is a whole image. To find small defects, or parts that move, pass "
+            f"--backbone {DEFAULT_BACKBONE}"
+        )
+        return None
     if job.request.scaling != "auto":
         raise InputError(
             f"A backbone takes plain pixels. Leave out --scale {job.request.scaling}, or pass --backbone none."
@@ -80,3 +92,23 @@ def _have_colour(data: DataModule) -> bool:
         data.cache_mb = 0
     images = at_most(data.read(None).samples, _SURVEYED, 2**40, data.seed)[:][0]
     return bool(images.min() >= 0) and has_colour(images)
+
+
+def alignment(images: Tensor) -> float:
+    """Return how well the edges of a typical one of the `images` correlate with those of its three likest others.
+
+    Only then can a few whole-image parts reconstruct them. Light and colour, which all photos share, are left out.
+    """
+    grey = images.mean(dim=1, keepdim=True)
+    edges = functional.normalize((grey - functional.avg_pool2d(grey, 7, 1, 3, count_include_pad=False)).flatten(1))
+    likeness = (edges @ edges.T).fill_diagonal_(0)
+    return float(likeness.topk(min(3, max(1, len(images) - 1))).values.mean(dim=1).median())
+
+
+def _thumbnails(job: Job) -> Tensor:
+    data = copy.copy(job.data)
+    if isinstance(data, ImageFolderDataModule):
+        data.image_size, data.cache_mb, data.colour = _THUMBNAIL, 0, False
+    with activity("Checking whether the images are aligned"):
+        samples = at_most(data.read(None).samples, _SURVEYED, 2**40, data.seed)
+        return torch.cat([functional.adaptive_avg_pool2d(batch, _THUMBNAIL) for batch in batches(samples)])

@@ -70,11 +70,25 @@ def test_a_stamp_on_one_class_is_shown_first_and_flagged(tiny_default):
     assert ["It keeps one place" in section for section in sections] == [True, False, False]
 
 
-def test_factorize_on_good_photos_from_a_fixed_camera_lets_predict_find_a_defect(tiny_default):
+@pytest.mark.parametrize(
+    ("moves", "options", "model"), [(1, "", "ConceptNBMF"), (0, "", "NBMF"), (1, "--backbone none", "NBMF")]
+)
+def test_factorize_keeps_whole_image_parts_for_aligned_photos(moves, options, model, tiny_default):
+    Path("photos").mkdir()
+    for number in range(8):
+        scene = np.random.default_rng(number * moves).integers(256, size=(16, 16, 3), dtype=np.uint8)
+        scene[number] = 0
+        Image.fromarray(scene).resize((128, 96)).save(f"photos/{number}.png")
+    main(f"factorize photos --out out --rank 3 --epochs 2 {options}".split())
+    assert type(Model.load_from_checkpoint("out/model.ckpt")).__name__ == model
+    assert np.shape(read(Path("out/codes.csv"))) == (9, 4)
+
+
+def test_factorize_on_good_photos_that_are_partly_aligned_lets_predict_find_a_defect(tiny_default):
     rng = np.random.default_rng(0)
-    scene = rng.integers(60, 160, (14, 14, 3)).repeat(8, axis=0).repeat(8, axis=1)
+    shared = rng.integers(30, 90, (14, 14, 3))
     for number in range(72):
-        photo = scene + rng.integers(-6, 7, scene.shape)
+        photo = (shared + rng.integers(30, 80, shared.shape)).repeat(8, axis=0).repeat(8, axis=1)  # r is about 0.6.
         if number == 71:
             photo[24:32, 72:80] = 255
         Path(folder := "good" if number < 60 else "new").mkdir(exist_ok=True)
