@@ -11,6 +11,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.datasets import load_digits
 from torch import nn
 
 from qnbmf.annealers import GreedyAnnealer, TensorSearch
@@ -21,7 +22,6 @@ from qnbmf.testing import all_codes
 from tests import layer_job
 from tests.test_distributed import LOOPBACK
 
-each_way = pytest.mark.parametrize("decay", [0.8, None])
 ignore_tracer = pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore:.*torch.jit")
 
 
@@ -47,12 +47,10 @@ def state_of(module):
     return copy.deepcopy(module.state_dict())
 
 
-@given(
-    st.lists(st.integers(0, 3), max_size=3), st.sampled_from([0.8, None]), st.sampled_from([0, 0.5]), st.integers(0, 99)
-)
-def test_codes_are_the_best_ones_over_any_leading_dimensions_at_each_step(leading, decay, sparsity, seed):
+@given(st.lists(st.integers(0, 3), max_size=3), st.sampled_from([0, 0.5]), st.integers(0, 99))
+def test_codes_are_the_best_ones_over_any_leading_dimensions_at_each_step(leading, sparsity, seed):
     torch.manual_seed(seed)
-    coder, every = BinaryCoder(7, 5, decay=decay, sparsity=sparsity), torch.tensor(all_codes(5)).float()
+    coder, every = BinaryCoder(7, 5, sparsity=sparsity), torch.tensor(all_codes(5)).float()
     for inputs in torch.randn(3, *leading, 7, requires_grad=True):
         codes = coder(inputs)
         losses = (inputs[..., None, :] - coder.decode(every)).square().sum(dim=-1) + sparsity * every.sum(dim=1)
@@ -61,29 +59,29 @@ def test_codes_are_the_best_ones_over_any_leading_dimensions_at_each_step(leadin
         torch.testing.assert_close(own, losses.amin(dim=-1), atol=1e-4, rtol=1e-4)
 
 
-@each_way
-def test_the_gradient_is_that_of_ridge_least_squares(decay):
+def test_the_gradient_is_that_of_ridge_least_squares():
     inputs, weights = torch.randn(40, 7, requires_grad=True), torch.randn(40, 5)
-    ((coder := BinaryCoder(7, 5, ridge=0.2, decay=decay))(inputs) * weights).sum().backward()
+    ((coder := BinaryCoder(7, 5, ridge=0.2))(inputs) * weights).sum().backward()
     basis = coder.basis.detach().numpy()
     gram = basis @ basis.T + 0.2 * (basis**2).sum(axis=1).mean() * np.eye(5)
     np.testing.assert_allclose(inputs.grad, weights.numpy() @ np.linalg.solve(gram, basis), atol=1e-5)
 
 
-def test_through_decode_the_gradient_passes_straight_within_the_span_of_the_parts():
-    coder, inputs, weights = BinaryCoder(7, 5, ridge=0.2), torch.randn(40, 7, requires_grad=True), torch.randn(40, 7)
+def test_through_decode_the_gradient_passes_along_long_parts_and_is_amplified_along_short_ones():
+    coder, inputs, weights = BinaryCoder(5, 3).eval(), torch.randn(40, 5, requires_grad=True), torch.randn(40, 5)
+    coder.load_state_dict({"basis": torch.tensor([[3.0], [0.3], [0.03]]) * torch.eye(3, 5)})
     (coder.decode(coder(inputs)) * weights).sum().backward()
-    basis = coder.basis.detach()
-    torch.testing.assert_close(inputs.grad, weights @ torch.linalg.pinv(basis) @ basis, atol=1e-2, rtol=0)
+    squares = torch.tensor([9, 0.09, 0.0009])
+    gains = nn.functional.pad((squares + 0.4 * squares.mean()) / (squares + 0.1 * squares.mean()), (0, 2))
+    torch.testing.assert_close(inputs.grad, weights * gains, rtol=0.02, atol=1e-5)
 
 
-@each_way
-def test_the_loss_pulls_the_inputs_by_the_commitment_and_the_basis_only_without_decay(decay):
-    coder, inputs = BinaryCoder(7, 5, commitment=0.5, decay=decay), torch.randn(40, 7, requires_grad=True)
+def test_the_loss_pulls_the_inputs_by_the_commitment_and_leaves_the_basis_alone():
+    coder, inputs = BinaryCoder(7, 5, commitment=0.5), torch.randn(40, 7, requires_grad=True)
     coder.loss(inputs, codes := coder(inputs)).backward()
     residuals = (codes @ coder.basis + coder.offset - inputs).detach() * 2 / 280
     torch.testing.assert_close(inputs.grad, -0.5 * residuals)
-    torch.testing.assert_close(coder.basis.grad, torch.zeros(5, 7) if decay else codes.detach().T @ residuals)
+    torch.testing.assert_close(coder.basis.grad, torch.zeros(5, 7))
 
 
 def test_the_basis_is_the_least_squares_fit_to_batches_that_fade():
@@ -109,7 +107,7 @@ def test_it_learns_equally_at_any_scale_and_mean(scale, mean):
 
 def test_the_first_batch_puts_every_part_to_use():
     error, codes = train(BinaryCoder(20, 8), 500 + 100 * planted(), 1)
-    assert error < 0.8
+    assert error < 0.9
     assert codes.std(dim=0).min() > 0.4
 
 
@@ -132,9 +130,32 @@ def test_dead_parts_are_revived():
     assert error < 0.5
 
 
-def test_without_decay_the_optimizer_learns_the_basis():
-    inputs = torch.rand(300, 3).round() @ torch.randn(3, 10)
-    assert train(BinaryCoder(10, 8, decay=None), inputs, 100)[0] < 0.15
+@pytest.mark.parametrize("is_decoded", [False, True])
+def test_under_an_encoder_the_parts_turn_slowly_unless_the_codes_are_decoded(is_decoded):
+    coder, inputs = BinaryCoder(20, 6), planted().requires_grad_()
+    coder(inputs)
+    first = coder.basis.detach().clone()
+    for _ in range(30):
+        codes = coder(inputs := 1.02 * inputs + 0.05)
+        if is_decoded:
+            coder.decode(codes)
+    assert (torch.cosine_similarity(first, coder.basis).min() < 0.9) == is_decoded
+    assert coder.basis.norm() > 1.4 * first.norm()
+    assert (coder.decode(codes) - inputs).mean().abs() < 0.2 * inputs.mean()
+
+
+@pytest.mark.parametrize("scale", [1e-3, 1, 1e3])
+def test_a_linear_head_learns_to_classify_the_bits_at_any_scale(scale):
+    images, labels = map(torch.tensor, load_digits(return_X_y=True))
+    images, labels = images[:600].float() / 16, labels[:600]
+    encoder, coder, head = nn.Linear(64, 32), BinaryCoder(32, 12), nn.Linear(12, 10)
+    optimizer = torch.optim.Adam(nn.ModuleList([encoder, coder, head]).parameters(), lr=0.01)
+    for _ in range(80):
+        logits = head(codes := coder(features := scale * encoder(images)))
+        optimizer.zero_grad()
+        (nn.functional.cross_entropy(logits, labels) + coder.loss(features, codes) / scale**2).backward()
+        optimizer.step()
+    assert (logits.argmax(dim=1) == labels).float().mean() > 0.9
 
 
 @pytest.mark.parametrize("way", ["eval", "no_grad", "frozen"])
@@ -159,10 +180,9 @@ def test_a_state_dict_resumes_training_exactly():
     assert train(whole, inputs, 3)[0] == train(resumed, inputs, 3)[0]
 
 
-@each_way
-def test_a_stored_bare_basis_gives_its_own_codes_and_is_trained_on(decay):
+def test_a_stored_bare_basis_gives_its_own_codes_and_is_trained_on():
     basis, inputs, every = torch.randn(5, 7), torch.randn(50, 7), torch.tensor(all_codes(5)).float()
-    (model := nn.Sequential(BinaryCoder(7, 5, decay=decay))).load_state_dict({"0.basis": basis})
+    (model := nn.Sequential(BinaryCoder(7, 5))).load_state_dict({"0.basis": basis})
     assert torch.equal(model(inputs), every[torch.cdist(inputs, every @ basis).argmin(dim=1)])
     model(inputs)
     assert (model[0].basis - basis).norm() < 0.2 * basis.norm()

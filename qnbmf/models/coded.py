@@ -20,13 +20,16 @@ from qnbmf.spending import Cost
 
 
 class CodeClassifier(GradientClassifier):
-    """An encoder of ReLU layers, a `BinaryCoder`, and a linear head that sees only the code.
+    """A neural network that classifies each sample from a few bits.
+
+    An encoder of ReLU layers feeds a `BinaryCoder`, and a linear head sees only the resulting code. All of it is
+    trained together, batch by batch.
 
     Args:
         rank: The number of bits in a code.
-        hidden: The width of each of the encoder's layers. The last, which has no ReLU, feeds the coder.
-        annealer: Finds the codes. `AutoAnnealer()` by default.
-        optimizer: Makes the optimizer.
+        hidden: The width of each of the encoder's layers. The last one has no ReLU, and feeds the coder.
+        annealer: Finds the codes. The default is `AutoAnnealer()`.
+        optimizer: A function from the parameters to a torch optimizer.
     """
 
     def __init__(
@@ -46,8 +49,7 @@ class CodeClassifier(GradientClassifier):
     def build(self) -> None:
         linears = itertools.starmap(nn.Linear, itertools.pairwise((self.schema.features, *self.hidden)))
         self.encoder = nn.Sequential(*[layer for linear in linears for layer in (nn.ReLU(), linear)][1:])
-        # The head needs bits whose meaning changes slowly, so the optimizer learns the basis.
-        self.coder = BinaryCoder(self.hidden[-1], self.rank, self.annealer, ridge=0.1, decay=None)
+        self.coder = BinaryCoder(self.hidden[-1], self.rank, self.annealer)
         self.head = nn.Linear(self.rank, self.schema.classes)
 
     def _encode(self, rows: Tensor) -> tuple[Tensor, Tensor]:
