@@ -1,6 +1,7 @@
-"""The W step: torch optimizers that keep their parameters in [0, upper].
+"""Optimizers for the W step, which improves the basis while the codes stay fixed.
 
-For signed parts the W step lowers the bound of 0, through the key "lower" of the parameter group.
+They are torch optimizers that keep their parameters between 0 and `upper`. For signed parts, the W step removes the
+lower bound through the key "lower" of the parameter group.
 """
 
 import inspect
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor
 from torch.optim.optimizer import Optimizer, ParamsT
 
+from qnbmf.annealers import devices
 from qnbmf.errors import InputError, check_at_least
 
 __all__ = ["BasisProblem", "BasisSolver", "ClampedRMSprop", "CoordinateDescent", "ProjectedGradient"]
@@ -33,15 +35,16 @@ class _Optimizer(Optimizer):
 
 
 class ClampedRMSprop(_Optimizer):
-    """Projected RMSProp: s ← βs + (1 − β)d², then x ← clamp(x − ηd/√(s + ε), 0, upper), for the gradient d.
+    """RMSProp that clamps its parameters to [0, upper] after each step.
 
-    ε is inside the root, where `torch.optim.RMSprop` has it outside.
+    For the gradient d, a step sets s ← βs + (1 − β)d², and then x ← clamp(x − ηd/√(s + ε), 0, upper). Here ε is inside
+    the root, whereas `torch.optim.RMSprop` has it outside.
 
     Args:
         params: The tensors to update.
-        lr: η.
-        beta: β.
-        eps: ε.
+        lr: The learning rate η.
+        beta: The factor β by which the running mean s of squared gradients fades.
+        eps: The small number ε that prevents a division by zero.
         upper: The largest value allowed, if any.
     """
 
@@ -71,16 +74,17 @@ class ClampedRMSprop(_Optimizer):
 
 
 class ProjectedGradient(_Optimizer):
-    """Projected gradient with a backtracking line search (Lin 2007). The loss never rises.
+    """Gradient descent within [0, upper] that finds its own step length (Lin 2007). The loss never rises.
 
-    A step x′ = clamp(x − td, 0, upper) is taken once f(x′) − f(x) ≤ σ⟨d, x′ − x⟩. Each search starts from the last
-    accepted t, grown once. `step` needs a closure that sets the gradients and returns the loss.
+    For the gradient d and a length t, it tries x′ = clamp(x − td, 0, upper), and shortens t until the loss f falls by
+    enough: f(x′) − f(x) ≤ σ⟨d, x′ − x⟩. The next step starts from a slightly longer t than the one that was accepted.
+    `step` needs a closure that sets the gradients and returns the loss.
 
     Args:
         params: The tensors to update.
-        lr: The first t.
-        shrink: The factor on t after a refused step.
-        sufficient: σ.
+        lr: The first step length t to try.
+        shrink: The factor by which t is multiplied after a refused step.
+        sufficient: The fraction σ of the predicted gain that a step must reach.
         upper: The largest value allowed, if any.
     """
 
@@ -128,16 +132,18 @@ class ProjectedGradient(_Optimizer):
 
 
 class BasisProblem(ABC):
-    """What a W step minimises: half the loss as a function of the basis, with the codes fixed.
+    """The least-squares problem of a W step: half the loss as a function of the basis, with the codes fixed.
 
-    It is the closure that an optimizer's `step` is given. In one block of the basis, the Hessian of column j is
-    `column_weights`[j] × `hessian`[block, j] + `ridge`[j] × I, the penalty apart. All but `basis` are in float64.
+    An optimizer's `step` gets it as its closure, and a `BasisSolver` reads its terms. The basis has one block of rows
+    for each class if a model learns a basis for each class, and otherwise one block. Apart from any penalty, each
+    column j of a block is a problem of its own, whose Hessian is
+    `column_weights`[j] × `hessian`[block, j] + `ridge`[j] × I. All tensors but `basis` are in float64.
 
     Attributes:
         basis: The parameter, shape (blocks × rank, features).
-        bounds: Its lowest and its highest value.
-        column_weights: Shape (features,).
-        ridge: Shape (features,).
+        bounds: The lowest and the highest value that its entries may take.
+        column_weights: The weight of each column's error, shape (features,).
+        ridge: The weight of each column's squared entries, shape (features,).
         has_penalty: Whether the loss has a term beside the quadratic ones.
     """
 
@@ -162,7 +168,9 @@ class BasisProblem(ABC):
 
 
 class BasisSolver(_Optimizer, ABC):
-    """A W step that uses the whole least-squares problem, and not only its gradient. A subclass implements `update`.
+    """The base of optimizers that use the whole `BasisProblem`, and not only its gradient.
+
+    A subclass implements `update`.
 
     Args:
         params: The basis.
@@ -187,10 +195,10 @@ class BasisSolver(_Optimizer, ABC):
 
 
 class CoordinateDescent(BasisSolver):
-    """Each step sets one part after another to its best value, given the others (HALS). A few steps are enough.
+    """Sets one part after another to its best value, given the other parts. This method is also known as HALS.
 
-    It needs no learning rate, and so no particular scale. A penalty enters through its gradient before the step, which
-    is then shortened until the loss does not rise.
+    A few steps are enough. It has no learning rate, so the data may have any scale. If the loss has a penalty, a step
+    uses the penalty's gradient, and is then shortened until the loss does not rise.
     """
 
     def update(self, problem: BasisProblem) -> Tensor:
@@ -201,7 +209,7 @@ class CoordinateDescent(BasisSolver):
     def swept(problem: BasisProblem, sweeps: int) -> Tensor:
         """Return the basis after some `sweeps` over all parts, on the quadratic model of the `problem`."""
         if not problem.basis.is_cpu and problem.hessian.shape[1] == 1:
-            return _swept_in_torch(problem, sweeps)
+            return _swept_on_device(problem, sweeps)
         from qnbmf.annealers.kernels.sweeps import swept  # numba takes half a second to import.
 
         tensors = problem.basis.detach(), problem.gradient(), problem.hessian, problem.column_weights, problem.ridge
@@ -211,22 +219,39 @@ class CoordinateDescent(BasisSolver):
         return torch.from_numpy(np.concatenate(parts)).to(problem.basis.device)
 
 
-def _swept_in_torch(problem: BasisProblem, sweeps: int) -> Tensor:
+def _swept_on_device(problem: BasisProblem, sweeps: int) -> Tensor:
     """Take the sweeps of the CPU's kernel where the basis lies, for all columns at once. They share one Hessian."""
-    hessian, weights = problem.hessian[:, 0], problem.column_weights
-    basis, gradient = (
-        own.detach().double().unflatten(0, (len(hessian), -1)) for own in (problem.basis, problem.gradient())
-    )
-    diagonal = hessian.diagonal(dim1=1, dim2=2)
-    curvatures = weights * diagonal[..., None] + problem.ridge
-    rates = torch.where(curvatures > _FLAT * curvatures.amax(dim=1, keepdim=True), -1 / curvatures, 0)
-    moves, lowest, highest = torch.zeros_like(basis), problem.bounds[0] - basis, problem.bounds[1] - basis
-    terms = moves, hessian - diagonal.diag_embed(), rates * gradient, rates * weights, lowest, highest
-    parts = list(zip(*(term.split(1, dim=1) for term in terms), strict=True))
+    find_moves = _moves_in_torch
+    if problem.basis.is_cuda and devices.has_triton():
+        from qnbmf.annealers.gpu import launching
+
+        find_moves = launching.sweep
+    hessians, weights, (lowest, highest) = problem.hessian[:, 0], problem.column_weights, problem.bounds
+    bases, gradients = problem.basis.detach().double().chunk(len(hessians)), problem.gradient().chunk(len(hessians))
+    blocks = []
+    for hessian, basis, gradient in zip(hessians, bases, gradients, strict=True):
+        curvatures = weights * hessian.diagonal()[:, None] + problem.ridge
+        rates = torch.where(curvatures > _FLAT * curvatures.amax(dim=0), -1 / curvatures, 0)
+        terms = torch.stack([rates * gradient, rates * weights, lowest - basis, highest - basis])
+        blocks.append(basis + find_moves(hessian - hessian.diagonal().diag(), terms, sweeps))
+    return torch.cat(blocks).clamp_(lowest, highest)
+
+
+def _moves_in_torch(couplings: Tensor, terms: Tensor, sweeps: int) -> Tensor:
+    """Return how far each entry of the basis moves in some `sweeps`, shape (rank, features).
+
+    Args:
+        couplings: The Hessian without its diagonal, shape (rank, rank).
+        terms: Shape (4, rank, features). For each entry: its best move if no other part moves, the factor by which
+            `couplings` @ moves changes that, and its lowest and its highest move.
+        sweeps: The passes over all parts.
+    """
+    moves = torch.zeros_like(terms[0])
+    parts = list(zip(moves, couplings, *terms, strict=True))
     for _ in range(sweeps):
-        for move, couplings, alone, rate, low, high in parts:
-            torch.clamp(alone.addcmul(rate, couplings @ moves), low, high, out=move)
-    return (basis + moves).clamp_(*problem.bounds).flatten(0, 1)
+        for move, own_couplings, alone, rate, lowest, highest in parts:
+            torch.clamp(alone.addcmul(rate, own_couplings @ moves), lowest, highest, out=move)
+    return moves
 
 
 def _backtracked(problem: BasisProblem, move: Tensor) -> Tensor:

@@ -2,11 +2,12 @@
 
 import contextlib
 import os
-from unittest import mock
 
 import numpy as np
 import torch
+from scipy.optimize import lsq_linear
 
+from qnbmf import optim
 from qnbmf.annealers import AutoAnnealer, ExactSolver
 from qnbmf.annealers.gpu import launching
 from qnbmf.annealers.gpu.plans import DEFAULT, SPARSE, THOROUGH, Pass, Plan
@@ -55,10 +56,7 @@ def check_more_variables_than_a_window_holds():
 
 def check_the_default_annealer_beyond_the_range_of_float32():
     batch = awkward_batch("plain", RANK, ROWS)
-    with contextlib.ExitStack() as stack:
-        if not ON_GPU:
-            stack.enter_context(mock.patch("torch.cuda.current_device", return_value=0))
-            stack.enter_context(PretendGpu())
+    with contextlib.nullcontext() if ON_GPU else PretendGpu():
         solution = AutoAnnealer()(QuboBatch(*(1e60 * term.cuda() for term in batch.tensors[:3])))
         assert solution.is_on_device
         assert np.isclose(solution.energies / 1e60, brute_force(batch)).mean() >= 0.99
@@ -71,6 +69,19 @@ def check_rows_in_several_pieces():
     assert optimal(batch, DEFAULT, brute_force(batch)).mean() >= 0.99
 
 
+def check_the_w_step():
+    """Two sweeps take the steps of plain torch, and many reach SciPy's solution of the bounded least squares."""
+    rng, rank, features = np.random.default_rng(0), 3, 2
+    codes, samples = rng.integers(2, size=(30, rank)), rng.normal(size=(30, features))
+    hessian, cross = torch.tensor(codes.T @ codes).double(), torch.tensor(codes.T @ samples)
+    couplings, rates = hessian - hessian.diagonal().diag(), (-1 / hessian.diagonal()[:, None]).expand_as(cross)
+    for bounds, sweeps in [((-np.inf, np.inf), 2), ((0, 0.1), 2), ((-0.2, np.inf), 20)]:
+        terms = torch.stack([-rates * cross, rates, *(torch.full_like(cross, bound) for bound in bounds)])
+        moves = launching.sweep(couplings.to(DEVICE), terms.to(DEVICE), sweeps).cpu()
+        np.testing.assert_allclose(moves, optim._moves_in_torch(couplings, terms, sweeps), atol=1e-6)
+    np.testing.assert_allclose(moves.T, [lsq_linear(codes, column, bounds).x for column in samples.T], atol=1e-4)
+
+
 if __name__ == "__main__":
     torch.set_num_threads(1)
     check_small_problems()
@@ -78,3 +89,4 @@ if __name__ == "__main__":
     check_more_variables_than_a_window_holds()
     check_the_default_annealer_beyond_the_range_of_float32()
     check_rows_in_several_pieces()
+    check_the_w_step()

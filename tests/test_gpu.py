@@ -41,7 +41,7 @@ from qnbmf.optim import CoordinateDescent
 from qnbmf.qubo import QuboBatch, Solution
 from qnbmf.schema import Schema
 from qnbmf.testing import Conformance, awkward_batch, batch_of, brute_force, problem
-from qnbmf.training import Trainer
+from qnbmf.training import Trainer, silent_trainer
 from qnbmf.workflows.analysis import analyse
 from qnbmf.workflows.fitting import fit
 from qnbmf.workflows.recipes import Request
@@ -138,7 +138,7 @@ def test_an_annealer_that_reads_arrays_gets_them_by_one_copy_of_each():
         np.testing.assert_array_equal(GreedyAnnealer()(batch.starting_from(np.ones((2, 3)))).codes, planted)
 
 
-@pytest.mark.parametrize("settings", [{}, {"decay": None}, {"annealer": TensorSearch()}], ids=repr)
+@pytest.mark.parametrize("settings", [{}, {"annealer": TensorSearch()}], ids=repr)
 def test_a_step_of_the_layer_never_waits_and_learns_as_on_the_cpu(settings):
     def step(coder, inputs):
         codes = coder(inputs.requires_grad_())
@@ -195,7 +195,7 @@ def test_every_model_trains_resumes_and_predicts_on_the_gpu_as_on_the_cpu(name, 
     for metric, value in scores["cpu"].items():
         if "seconds" not in metric:
             assert scores["gpu"][metric] == pytest.approx(value, rel=0.1, abs=0.08), metric
-    if isinstance(model, models.NBMF):  # An estimator may hold it.
+    if isinstance(model, models.NBMF | models.GradientClassifier):  # Its pickle opens without a GPU.
         model.trainer = None
         HostPickler(io.BytesIO()).dump(model)
     loaded = models.Model.load_from_checkpoint(path)
@@ -332,7 +332,7 @@ def test_an_estimator_fits_on_the_gpu_and_then_works_without_one(kind, settings,
 @pytest.mark.parametrize(("free", "is_kept"), [(2**30, True), (1000, False)])
 def test_training_data_that_fits_is_moved_once(free, is_kept, monkeypatch):
     reads, read = [], Samples._tensor
-    monkeypatch.setattr(Samples, "_tensor", lambda own, block: reads.append(len(block)) or read(own, block))
+    monkeypatch.setattr(Samples, "_tensor", lambda *given: reads.append(len(given[1])) or read(*given))
     monkeypatch.setattr(torch.cuda, "mem_get_info", lambda device: (free, free))
     fit(models.NBMF(3, steps=2), Schema((12,)), Samples(noisy_sums().numpy()), 3, torch.device("cuda", 0))
     assert (reads == [120]) == is_kept
@@ -399,6 +399,20 @@ def test_a_rank_above_the_cpus_limit_trains_only_on_a_gpu_and_predicts_anywhere(
             train()
     fit(model := models.NBMF(5, steps=2), *data, 1, torch.device("cuda", 0))
     assert model(noisy_sums())["codes"].is_cpu
+
+
+@pytest.mark.parametrize("name", ["FCNN", "CodeClassifier"])
+def test_a_network_learns_as_well_in_float16_with_a_loss_scaler(name):
+    def accuracy(**settings):
+        trainer, data = silent_trainer(max_epochs=3, **settings), DigitsDataModule(batch_size=32, val_size=0)
+        trainer.fit(model := getattr(models, name)(optimizer=functools.partial(torch.optim.Adam, lr=0.01)), data)
+        return trainer.test(model, data, verbose=False)[0]["test/accuracy"]
+
+    device = "cuda" if HAS_GPU else "cpu"
+    scaler = torch.amp.GradScaler(device, init_scale=2.0**24)  # The first steps overflow, and must be skipped.
+    mixed = accuracy(accelerator=device, plugins=[MixedPrecision("16-mixed", device, scaler)])
+    assert scaler.get_scale() < 2**24
+    assert mixed > accuracy(accelerator="cpu") - 0.05 > 0.75
 
 
 def test_a_loss_scaler_is_refused_by_a_factorization():

@@ -1,6 +1,5 @@
 """What `AutoAnnealer` does with a batch that lies on a GPU or another device."""
 
-import contextlib
 import functools
 import importlib.util
 
@@ -50,7 +49,5 @@ def _by_kernels(terms: Terms, plan: Plan) -> Solution:
     # The kernels work in float32, and take 1e30 for infinity. Dividing by a power of two changes no digit.
     largest = terms.gram.amax()
     unit = torch.where(largest > 0, largest, 1.0).log2().floor().exp2()
-    device = terms.gram.device  # Triton launches on the current one.
-    with contextlib.nullcontext() if device.index == torch.cuda.current_device() else torch.cuda.device(device):
-        codes, _, proven = launching.search(terms.gram / unit, terms.correlation / unit, terms.start, plan)
+    codes, _, proven = launching.search(terms.gram / unit, terms.correlation / unit, terms.start, plan)
     return Solution(codes, terms.energies(codes), proven)

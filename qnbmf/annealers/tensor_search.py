@@ -161,13 +161,15 @@ def _beam(tree: Tree, centres: Tensor, slopes: Tensor, width: int) -> Tensor:
 
 @dataclass(frozen=True)
 class TensorSearch(Annealer):
-    """A beam search in plain torch, on the batch's own device. Unlike other annealers it can be traced and exported.
+    """An annealer in plain torch, which runs on the batch's own device and can be traced and exported.
 
-    It proves nothing, and on the CPU or with Triton it is much slower than `AutoAnnealer`.
+    It first solves the relaxation, in which each bit may be any number from 0 to 1. A beam search then fixes one bit
+    after another, and keeps the most promising partial codes. It never proves that a code is the best, and it is much
+    slower than `AutoAnnealer` on the CPU or on a GPU with Triton.
 
     Args:
-        width: The nodes that the beam keeps at each level. Time grows in proportion.
-        steps: Of the relaxation on which the beam is centred.
+        width: How many partial codes the beam keeps. A wider beam finds better codes, in proportionally more time.
+        steps: The number of iterations for the relaxation.
     """
 
     never_worse = True

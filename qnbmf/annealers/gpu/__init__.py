@@ -1,1 +1,1 @@
-"""The H step on a CUDA GPU. Only `plans` can be imported without Triton."""
+"""The H step and the W step on a CUDA GPU. Only `plans` can be imported without Triton."""

@@ -1,4 +1,4 @@
-"""The Triton kernels of the H step: for each row b, the binary h that minimises hᵀGh − 2bᵀh.
+"""The Triton kernels. `_sweep` is the W step. The others find for each row b the binary h that minimises hᵀGh − 2bᵀh.
 
 A pass relaxes each row to [0, 1]ᵏ, takes a window of its least decided variables, sends beams down the window's
 Cholesky tree, and ends with a short tabu search of all variables. A row that is proven optimal skips what is left.
@@ -288,3 +288,21 @@ def _polish(
             tl.store(codes + own, ones.to(tl.uint8), real)
             tl.store(energies + row, best)
         tl.store(proven + row, certain)
+
+
+@triton.jit(do_not_specialize=["rank", "sweeps"])
+def _sweep(
+    couplings: tl.tensor, columns: tl.tensor, moves: tl.tensor, rank: tl.tensor, sweeps: tl.tensor, K: tl.constexpr
+) -> None:
+    """Move one part after another to its best value, in one column of the basis. `launching.sweep` has the terms."""
+    column, index = tl.program_id(0), tl.arange(0, K)
+    own, real = columns + 4 * column * rank + index, index < rank
+    alone, rate = tl.load(own, real, 0.0), tl.load(own + rank, real, 0.0)
+    lowest, highest = tl.load(own + 2 * rank, real, 0.0), tl.load(own + 3 * rank, real, 0.0)
+    move, coupled = tl.zeros([K], tl.float32), tl.zeros([K], tl.float32)
+    for _ in range(sweeps):
+        for i in range(rank):
+            best = tl.minimum(tl.maximum(alone + rate * coupled, lowest), highest)
+            coupled += _pick(best - move, index == i) * tl.load(couplings + i * rank + index, real, 0.0)
+            move = tl.where(index == i, best, move)
+    tl.store(moves + column * rank + index, move, real)

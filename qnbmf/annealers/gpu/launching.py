@@ -5,7 +5,7 @@ import triton
 from torch import Tensor
 from torch.nn import functional
 
-from qnbmf.annealers.gpu.kernels import _beam, _factor, _frame, _polish, _relax
+from qnbmf.annealers.gpu.kernels import _beam, _factor, _frame, _polish, _relax, _sweep
 from qnbmf.annealers.gpu.plans import Plan
 from qnbmf.qubo import Found
 
@@ -18,13 +18,13 @@ def search(gram: Tensor, correlation: Tensor, start: Tensor | None, plan: Plan) 
     The values are not checked. A row that holds NaN gets some code, and leaves the other rows unharmed.
 
     Args:
-        gram: G, shape (rank, rank), symmetric and positive semidefinite, on the current GPU.
+        gram: G, shape (rank, rank), symmetric and positive semidefinite.
         correlation: b, shape (rows, rank).
         start: Codes of that shape. No result is worse.
         plan: How hard to search.
     """
     rows, rank = correlation.shape
-    size, targets = max(32, triton.next_power_of_2(rank)), correlation.float().contiguous()
+    size, targets = _padded(rank), correlation.float().contiguous()
     padded = functional.pad(gram.float(), (0, size - rank, 0, size - rank)).contiguous()
     found = Found(
         targets.new_zeros(rows, rank, dtype=torch.uint8),
@@ -36,8 +36,24 @@ def search(gram: Tensor, correlation: Tensor, start: Tensor | None, plan: Plan) 
     at_once = _SCRATCH // max([size, *(own.window**2 for own in plan.passes)])
     for first in range(0, rows, at_once):
         span = slice(first, first + at_once)
-        _improve(padded, targets[span], Found(*(values[span] for values in found)), plan, is_warm=start is not None)
+        some = Found(*(values[span] for values in found))
+        with torch.cuda.device_of(gram):  # Triton launches on the current device.
+            _improve(padded, targets[span], some, plan, is_warm=start is not None)
     return found
+
+
+def sweep(couplings: Tensor, terms: Tensor, sweeps: int) -> Tensor:
+    """Return in float32 the moves that `optim._moves_in_torch` finds from the same arguments, in one launch."""
+    _, rank, features = terms.shape
+    couplings, columns = couplings.float().contiguous(), terms.permute(2, 0, 1).float().contiguous()
+    moves, size = columns.new_empty(features, rank), _padded(rank)
+    with torch.cuda.device_of(couplings):
+        _sweep[(features,)](couplings, columns, moves, rank, sweeps, size, num_warps=max(1, size // 512))
+    return moves.T
+
+
+def _padded(rank: int) -> int:
+    return max(32, triton.next_power_of_2(rank))
 
 
 def _improve(gram: Tensor, targets: Tensor, found: Found, plan: Plan, *, is_warm: bool) -> None:
