@@ -6,6 +6,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from qnbmf.qubo import is_recording
+
 
 def stored(rows: Tensor) -> Tensor:
     """Return the cells that may differ from zero."""
@@ -79,7 +81,7 @@ def means(rows: Tensor) -> Tensor:
 
 def filled(rows: Tensor, values: Tensor | None = None) -> Tensor:
     """Return a float64 copy of `rows`, with missing cells filled from their columns' `values`, or else their means."""
-    if not has_missing(rows):
+    if not is_recording() and not has_missing(rows):  # An export cannot first look for any.
         return rows.to(torch.float64, copy=True)
     values = of_columns(rows, means(rows) if values is None else values)
     return changed(rows.double(), lambda own: torch.where(own.isnan(), values, own))

@@ -10,8 +10,8 @@ import torch
 import yaml
 
 from qnbmf import checkpoints, datamodules
-from qnbmf.cli.sources import data_arguments
 from qnbmf.datamodules import DataModule, Samples
+from qnbmf.datamodules.new_samples import read_new
 from qnbmf.datamodules.wording import listed
 from qnbmf.errors import InputError, QnbmfError, check_at_least, require
 from qnbmf.export.graphs import check_free, export_onnx
@@ -30,8 +30,7 @@ def run(command: str, arguments: list[str]) -> None:
     options = _parser().parse_args(arguments)
     check_at_least(1, **{"--samples": options.samples})
     check_free(out := Path(options.out).expanduser(), options.overwrite)
-    path = Path(options.result).expanduser()
-    path = path / "model.ckpt" if path.is_dir() else path
+    path = checkpoints.located(options.result)
     if out.exists() and path.exists() and out.samefile(path):
         raise InputError(f"{out} is the checkpoint itself. Choose another name for --out.")
     with quiet():
@@ -63,18 +62,20 @@ def run(command: str, arguments: list[str]) -> None:
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         "qnbmf export",
-        description="Write a trained model, with its scaling and its backbone, as one ONNX file. Then run the file "
-        "on some samples, and say how often it agrees with qnbmf predict.",
+        description="Write a trained model as one ONNX file, which runs without torch or qnbmf. The file includes the "
+        "scaling and any pretrained network. The command then runs the file on some samples, and says how often it "
+        "agrees with qnbmf predict.",
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("result", metavar="RESULT", help="the folder of a result, or a checkpoint")
+    add("result", metavar="RESULT", help="the trained model: a checkpoint, or the folder that a command wrote")
     add("--out", default="model.onnx", metavar="FILE", help="the file to write; model.onnx by default")
     add("--overwrite", action="store_true", help="replace that file if it exists")
-    add("--data", metavar="PATH", help="samples to compare on; by default those that the result's config.yaml names")
-    add("--samples", type=int, default=500, metavar="N", help="the most samples to compare on; 500 by default")
+    text = "the samples on which to compare the file with the model; by default, those that its config.yaml names"
+    add("--data", metavar="PATH", help=text)
+    add("--samples", type=int, default=500, metavar="N", help="compare on at most this many samples; 500 by default")
     add("--missing", action="store_true", help="let NaN mark a missing cell, even if the training data had none")
-    add("--weights", metavar="FILE", help="a local file of weights for the backbone, if it has moved")
+    add("--weights", metavar="FILE", help="where the pretrained network's weights are now, if their file has moved")
     return parser
 
 
@@ -91,9 +92,9 @@ def _name_weights(checkpoint: dict[str, Any], weights: str) -> None:
 def _samples(model: Model, checkpoint: Any, path: Path, options: argparse.Namespace) -> tuple[Samples | None, str]:
     """Return the samples to compare on and where they are from, or else None and the reason."""
     if options.data:
-        (argument,) = data_arguments(Path(options.data), checkpoint)
-        data = _read(json.loads(argument.removeprefix("--data=")), model, checkpoint)
-        samples, origin = data.splits["predict"], f"samples of {options.data}"
+        with activity("Reading the samples"):
+            samples = read_new(options.data, checkpoint, model.schema, not model.inlet.nonnegative).samples
+        origin = f"samples of {options.data}"
     else:
         config = (path.parent.parent if path.parent.name == "checkpoints" else path.parent) / "config.yaml"
         if not config.is_file():

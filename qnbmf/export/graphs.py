@@ -25,7 +25,7 @@ def export_program(model: Model, missing: bool = False) -> ExportedProgram:
     """Return a trained model as a program of `torch.export`, for any batch size.
 
     Args:
-        model: Any trained model but a quantum one.
+        model: Any trained model except a quantum one.
         missing: Whether NaN marks a missing cell, even if the training data had none.
     """
     module = Portable(model, missing)
@@ -37,8 +37,8 @@ def export_onnx(model: Model, path: str | Path, missing: bool = False, overwrite
     """Write a trained model as one ONNX file, for any batch size, and return the file's metadata.
 
     Args:
-        model: Any trained model but a quantum one.
-        path: The file.
+        model: Any trained model except a quantum one.
+        path: Where to write the file.
         missing: Whether NaN marks a missing cell, even if the training data had none.
         overwrite: Whether a file at `path` may be replaced.
     """

@@ -22,17 +22,19 @@ _FAR = 1000  # From so many units of a column's scale away from zero, float32 ro
 
 
 class Portable(nn.Module):
-    """A copy of a trained model on the CPU, from samples in the user's units to "codes" and "probabilities".
+    """A copy of a trained model that uses only tensor operations, so that torch can export it.
 
-    The outputs are float32. A graph cannot raise an error, so they are NaN for a sample that the model would refuse.
+    It lies on the CPU, and takes samples in the units of the training data. It returns a dict of float32 tensors:
+    "codes" if the model has codes, and "probabilities" if it classifies. An exported graph cannot raise an error, so a
+    sample that the model would refuse gets outputs of NaN.
 
     Args:
-        model: Any trained model but a quantum one. It is left as it is.
+        model: Any trained model except a quantum one. It is not changed.
         missing: Whether NaN marks a missing cell, even if the training data had none.
 
     Attributes:
         schema: The form of a sample.
-        dtype: That of the samples: float32, unless that would round away the differences in a column.
+        dtype: The type of the samples. It is float32, unless that would round away the differences in a column.
         takes_missing: Whether NaN marks a missing cell.
     """
 
