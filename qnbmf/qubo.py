@@ -145,23 +145,24 @@ def _checked_terms(gram: Any, correlation: Any, offset: Any) -> tuple[Any, Any, 
 
 @dataclass(frozen=True, init=False, eq=False)
 class QuboBatch:
-    """One QUBO for each of m rows: minimise hᵀGh − 2bᵀh + c over h in {0, 1}ᵏ.
+    """The problems that an annealer solves: for each of m rows, minimise hᵀGh − 2bᵀh + c over the codes h in {0, 1}ᵏ.
 
-    For a sample v and a basis W, G = WWᵀ, b = Wv and c = ‖v‖² make this ‖v − hW‖².
+    Such a problem is a quadratic unconstrained binary optimization (QUBO), and its value is the *energy* of h. For a
+    sample v and a basis W, choosing G = WWᵀ, b = Wv and c = ‖v‖² makes the energy the squared error ‖v − hW‖².
 
-    Arrays and tensors are taken. If `correlation` is a tensor on a GPU or another device, the batch stays there, and
-    `tensors` gives its terms without a wait. On every device, `gram`, `correlation` and `offset` read back as float64
-    arrays, and `start` as an array of uint8. The first such read copies from the device, and checks the values.
+    The terms may be arrays or tensors. If `correlation` is a tensor on a GPU, the batch stays there, and `tensors`
+    gives its terms without copying them. The attributes `gram`, `correlation` and `offset` always give float64 arrays,
+    and `start` an array of uint8. For a batch on a GPU, the first such read copies the values and checks them.
 
     Args:
         gram: G, shape (k, k) if all rows share it, else (m, k, k). It is stored as (G + Gᵀ)/2.
         correlation: b, shape (m, k).
         offset: c, shape (m,). Zero if left out.
         start: Codes to start from, shape (m, k), such as those of the previous epoch.
-        seed: Joins the annealer's own seed. Models derive it from their seed and the epoch.
+        seed: Is mixed with the annealer's own seed. Models derive it from their seed and the epoch.
         indices: The index of the sample behind each row, shape (m,), for records. No result depends on it.
-        parts: States that G is positive semidefinite, as WWᵀ is, and whether the parts in W are "nonnegative" or
-            "signed". An annealer on a device then need not wait for it to find that out.
+        parts: "nonnegative" or "signed" promises that G = WWᵀ for a basis W of that kind, so that G is positive
+            semidefinite. An annealer on a GPU then need not stop to examine G.
     """
 
     gram: ReadAsArray[Floats] = ReadAsArray(_coefficients)
@@ -317,17 +318,17 @@ class QuboBatch:
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """The answer to a `QuboBatch` of m rows and k variables.
+    """An annealer's answer to a `QuboBatch` of m rows and k variables.
 
-    An answer that was found on a device stays there, and `tensors` gives it without a wait. `codes`, `energies` and
-    `proven` always read back as arrays.
+    `codes`, `energies` and `proven` always give arrays. An answer that was found on a GPU stays there until one of
+    them is read, and `tensors` gives it without copying.
 
     Attributes:
-        codes: Shape (m, k), of 0 and 1.
-        energies: Shape (m,), computed from the batch and never taken from a service.
-        proven: Shape (m,): whether no other code has a lower energy, rounding apart.
-        seconds: Wall time. On a GPU, only the time that it took to queue the work.
-        totals: Further figures that add up over batches, such as calls or device time.
+        codes: The best code found for each row, of 0 and 1, shape (m, k).
+        energies: The energy of each code, shape (m,). It is computed from the batch, and never taken from a service.
+        proven: For each row, whether it is certain, up to rounding, that no other code has a lower energy.
+        seconds: The wall time of the call. On a GPU, this is only the time that it took to queue the work.
+        totals: Further figures that add up over batches, such as the number of calls or the time on a device.
         means: Further figures that are means over the rows, such as the fraction of broken chains.
     """
 

@@ -6,5 +6,5 @@ from typing import Any
 
 def add_accelerator(add: Callable[..., Any]) -> None:
     """Declare `--accelerator` through a parser's `add_argument`."""
-    text = "where to run: cpu (the default), gpu, which needs a CUDA GPU, or auto for a GPU if there is one"
+    text = "where to run: cpu, which is the default; gpu, for a CUDA GPU; or auto, for a GPU if there is one"
     add("--accelerator", choices=["cpu", "gpu", "cuda", "auto"], default="cpu", metavar="NAME", help=text)

@@ -13,12 +13,14 @@ from qnbmf.models.gradient import GradientClassifier
 
 
 class FCNN(GradientClassifier):
-    """ReLU layers with dropout, then a softmax. With no hidden layer it is logistic regression.
+    """A fully connected neural network, to compare other classifiers with.
+
+    It has ReLU layers with dropout, and then a softmax. With `hidden=()` it is logistic regression.
 
     Args:
         hidden: The width of each hidden layer.
         dropout: The fraction of hidden units left out of each training step.
-        optimizer: Makes the optimizer.
+        optimizer: A function from the parameters to a torch optimizer.
     """
 
     def __init__(

@@ -14,9 +14,10 @@ from qnbmf.qubo import derive_seed
 
 
 class GradientClassifier(Model):
-    """Minimises the cross-entropy over shuffled batches. A subclass implements `build` and `logits`.
+    """The base of neural networks that minimise the cross-entropy over shuffled batches.
 
-    It trains with Adam, unless the subclass sets `make_optimizer`.
+    A subclass creates its layers in `build`, and applies them in `logits`. It trains with Adam, unless the subclass
+    sets `make_optimizer`.
     """
 
     needs_labels = True
