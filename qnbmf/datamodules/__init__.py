@@ -1,4 +1,4 @@
-"""LightningDataModules. They yield plain tensors, and work with any LightningModule."""
+"""Datamodules, which read a data set, split it and serve it in batches. They work with any LightningModule."""
 
 import importlib
 from typing import TYPE_CHECKING, Any

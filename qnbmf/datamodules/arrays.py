@@ -17,17 +17,17 @@ from qnbmf.schema import Schema
 
 
 class ArrayDataModule(DataModule):
-    """Samples that are already in memory.
+    """A datamodule for samples that are already in memory, such as `ArrayDataModule(X, y, test_size=0.2)`.
 
     Args:
-        data: An array, tensor or sparse matrix of shape (samples, features), or images of shape (samples, height,
-            width), with channels first or last if they have any. 8-bit and 16-bit images are brought to [0, 1].
-        labels: One for each sample: numbers or names.
-        observed: In the shape of `data`, false for each missing cell.
-        feature_names: One for each feature; by default, a data frame's column names. For a model that was trained
-            with names, features are matched by name.
-        nan_is_missing: Whether NaN marks a missing cell. Otherwise models refuse it.
-        groups: One for each sample, such as its patient. A group stays in one split and one fold.
+        data: An array, tensor or sparse matrix of shape (samples, features). Images have the shape (samples, height,
+            width), with any channels first or last. The pixels of 8-bit and 16-bit images are brought to [0, 1].
+        labels: The class of each sample, as a number or a name.
+        observed: A mask in the shape of `data`, which is false for each missing cell.
+        feature_names: The name of each feature. By default, a data frame's column names. If the model was trained with
+            names, the features are matched to it by name.
+        nan_is_missing: Whether NaN marks a missing cell. Otherwise the models refuse NaN.
+        groups: The group of each sample, such as its patient. All samples of a group stay in one split and one fold.
     """
 
     def __init__(
@@ -59,10 +59,10 @@ class ArrayDataModule(DataModule):
 
 
 class SourceDataModule(DataModule):
-    """Splits anew what another datamodule's `read` returned, without reading it again.
+    """A datamodule for data that has been read already, so that it can be split again without a second reading.
 
     Args:
-        source: What `read` returned.
+        source: What another datamodule's `read` returned.
     """
 
     def __init__(self, source: Source, **settings: Any) -> None:

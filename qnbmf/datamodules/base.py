@@ -29,30 +29,35 @@ _STATE_FORMAT = 2  # In format 1, which states none, splits took no notice of id
 
 
 class DataModule(LightningDataModule):
-    """The base of every datamodule. A subclass implements `read`.
+    """The base class of every datamodule. It splits the data and makes the loaders, and a subclass implements `read`.
 
-    Batches are `(samples, labels)`, or `(samples,)` without labels. A size is a number of samples, or as a float a
-    fraction. Subsets keep the classes in proportion, and the three splits never overlap.
+    A batch is `(samples, labels)`, or `(samples,)` if the data has no labels. The training, validation and test splits
+    never overlap, and each has the classes in the same proportions. Their sizes are given as a number of samples, such
+    as 300, or as a fraction, such as 0.2.
 
     Args:
-        train_size: By default, all that the other splits leave.
-        val_size: Taken from the data's own validation split, else from the training data.
-        test_size: Taken from the data's own test split, else from the training data.
-        batch_size: By default, 32 shuffled samples for training by gradients, and large ordered batches otherwise.
-        seed: Decides the splits, the shuffling and the transforms' draws. By default, the seed given to
-            `seed_everything`, else 0.
-        num_workers: Processes that load batches. Data in memory without transforms is fastest with none.
-        augment: The number of slightly distorted copies that follow each training image.
-        transform: A torchvision transform, or a list of them, for every image. It gets a float tensor of shape
-            (channels, height, width), or a PIL image if it holds a `ToTensor`.
-        train_transform: Replaces `transform` in the training loader, and is drawn afresh each epoch.
-        folds: Cuts what the test split leaves into this many folds, for cross-validation.
-        fold: The fold that is the validation split, from 0.
+        train_size: The size of the training split. By default, it has all samples that the other two leave.
+        val_size: The size of the validation split. It is drawn from the data's own validation split if there is one,
+            and else from the training data.
+        test_size: The size of the test split. It is drawn from the data's own test split if there is one, and else
+            from the training data.
+        batch_size: The number of samples in a batch. By default, a model that trains by gradients gets 32 shuffled
+            samples, and a factorization gets large batches in order.
+        seed: Decides the splits, the shuffling and the random transforms. By default, it is the seed that was given to
+            Lightning's `seed_everything`, or else 0.
+        num_workers: The number of processes that load batches. Data that is in memory and has no transforms is
+            fastest with 0.
+        augment: The number of slightly distorted copies to add after each training image.
+        transform: A torchvision transform, or a list of them, to apply to every image. It gets a float tensor of shape
+            (channels, height, width), or a PIL image if it contains `ToTensor`.
+        train_transform: A transform for the training images, in place of `transform`. It is drawn afresh each epoch.
+        folds: For cross-validation, the number of folds into which the samples outside the test split are cut.
+        fold: The fold that serves as the validation split, counted from 0.
 
     Attributes:
-        schema: After `setup`, the shape of a sample and the names of features and classes.
+        schema: After `setup`, the shape of a sample and the names of the features and classes.
         splits: After `setup`, the data sets "train", "val", "test" and "predict".
-        notes: After `setup`, sentences on what was assumed, what was dropped, and why.
+        notes: After `setup`, sentences that say what was assumed, what was dropped, and why.
     """
 
     # The fractions that go to validation and test when no size is given and the data has no such split.
@@ -89,7 +94,7 @@ class DataModule(LightningDataModule):
         self._passes = Passes()
 
     def read(self, trained: Schema | None) -> Source:
-        """Read the data. If a model is already `trained`, bring the data into that model's form."""
+        """Read the data. `trained` is the schema of a trained model, if any, which the data must then match."""
         raise NotImplementedError
 
     @property
@@ -109,7 +114,7 @@ class DataModule(LightningDataModule):
         return () if self._source is None else self._source.new_categories
 
     def setup(self, stage: str | None = None) -> None:
-        """Read and split the data for any `stage`, unless that is done and its form suits the model being run."""
+        """Read the data and split it, whatever the `stage`. It is read again only for another trained model."""
         trained = getattr(self._module, "schema", None)
         trained = trained if isinstance(trained, Schema) else None
         is_read = self._source is not None
@@ -198,7 +203,7 @@ class DataModule(LightningDataModule):
         return state | ({"folds": self.folds, "fold": self.fold} if self.folds else {})
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Go back to the splits of a checkpoint's `state_dict`, or its test could hold training samples."""
+        """Restore the splits that a checkpoint's `state_dict` records, so that no training sample ends up in a test."""
         splitting = self.seed, self.folds, self.fold
         must_read = self.restore(state_dict)
         if self._source is not None and must_read:

@@ -67,7 +67,11 @@ def without_leaks(sets: dict[str, Samples], notes: list[str]) -> dict[str, Sampl
         needed = leaked & ~np.isin(kinds, kinds[~leaked])
         for chosen, sentence in [
             (leaked & ~needed, "Left out of {split} {count} that a held-out split also has: {pairs}."),
-            (needed, "Scores are too high: {split} cannot do without {count} that a held-out split also has: {pairs}."),
+            (
+                needed,
+                "Scores are too high, since {split} and a held-out split share {count}: {pairs}. Leaving them out "
+                "would have emptied the split or a class.",
+            ),
         ]:
             if chosen.any():
                 pairs = _pairs(names[chosen], [held[key] for key in keys[chosen]])

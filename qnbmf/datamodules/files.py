@@ -48,18 +48,20 @@ class FileDataModule(DataModule):
 
 
 class NumpyDataModule(FileDataModule):
-    """A `.npy` file, which is memory-mapped and may be larger than memory, or a `.npz` file.
+    """A datamodule for a NumPy file, such as `NumpyDataModule("breastmnist.npz")`.
 
-    A `.npz` file holds a single array; or `data`, `images` or `x`, perhaps with `labels`, `y` or `target`; or those
-    names with `train`, `val` and `test` before or after them, such as MedMNIST's `train_images` and `train_labels`.
-    It may also be a sparse matrix from `scipy.sparse.save_npz`.
+    A `.npy` file is memory-mapped, and so may be larger than memory. A `.npz` file holds one of these:
+
+    - A single array, or a sparse matrix from `scipy.sparse.save_npz`.
+    - An array called `data`, `images` or `x`, perhaps with one called `labels`, `y` or `target`.
+    - Its own splits: those names with `train`, `val` and `test` before or after them, as in MedMNIST's `train_images`.
 
     Args:
-        path: The file. One that is not found from the working folder is looked for in the data folder.
+        path: The file. If it is not found from the working folder, it is looked for in the data folder.
         labels: A `.npy` file with one label for each sample.
-        root: The data folder. By default `QNBMF_DATA`, else the user's cache folder.
+        root: The data folder. By default, the one that `QNBMF_DATA` names, or else the user's cache folder.
         nan_is_missing: Whether NaN marks a missing cell. Otherwise it is an error.
-        allow_negative: Whether values may be negative. By default, unless the model cannot take them.
+        allow_negative: Whether values may be negative. By default they may, unless the model cannot take them.
     """
 
     def __init__(

@@ -54,7 +54,7 @@ def ids_of(files: list[Path], notes: list[str]) -> list[str]:
     """Return each path as text that any page or CSV file can hold."""
     ids = [file.as_posix().encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace") for file in files]
     if escaped := [name for name, file in zip(ids, files, strict=True) if name != file.as_posix()]:
-        notes.append(f"Wrote bytes as \\x.. in {counted(len(escaped), 'name')} not in UTF-8: {listed(escaped)}.")
+        notes.append(f"Wrote bytes that are not UTF-8 as \\x.. in {counted(len(escaped), 'name')}: {listed(escaped)}.")
     return ids
 
 

@@ -160,6 +160,6 @@ class ImageReader:
         white = white if white > black else 0.0
         self.notes.append(
             f"Took {black:g} as black and {white:g} as white in {counted(len(names), 'file')} of floats or wide "
-            f"integers: {listed(names.tolist())}. pixel_range sets others."
+            f"integers: {listed(names.tolist())}. --pixel-range sets other values."
         )
         return black, white

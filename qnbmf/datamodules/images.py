@@ -12,25 +12,27 @@ from qnbmf.schema import Schema
 
 
 class ImageFolderDataModule(FileDataModule):
-    """Images in a folder: loose, or in a folder for each class, perhaps inside `train`, `val` and `test`.
+    """A datamodule for a folder of images, such as `ImageFolderDataModule("pets", image_size=64)`.
 
-    Pixels run from 0 to 1 whatever their depth. A sample's ID is its path inside the folder. The folder may be larger
-    than memory.
+    Subfolders name the classes, as in `pets/cat/1.jpg`. They may lie inside folders called `train`, `val` and `test`,
+    which are then the splits. Images without subfolders have no labels. Pixels run from 0 to 1, whatever their bit
+    depth, and a sample's ID is its path inside the folder. The folder may be larger than memory.
 
     Args:
-        path: The folder, or one image.
-        image_size: One side, or height and width. A trained model's own size comes first. By default, the images'
-            median size, shrunk to at most 64 on its longer side; but a `transform` gets each image at its own size.
-        colour: Whether to keep three channels. By default, if any image has colour, or there is a `transform`.
-        group: A regular expression that finds a sample's group, such as a patient, in its ID: the first parentheses
-            if it has any, else the whole match. A group stays in one split.
-        labelled: Whether folders name classes and splits. If not, all images form one set without labels.
-        resize: How an image of another aspect ratio comes to the size: "stretch" it, "crop" its centre, or "pad" it
-            with black.
-        pixel_range: Black and white for images of floats, or of signed or 32-bit integers. By default, they are
-            found from all such images.
-        cache_mb: As many resized images as fit into these megabytes are decoded once and kept. The others are decoded
-            for each batch.
+        path: The folder, or a single image.
+        image_size: The size to which all images are brought: one side of a square, or a height and a width. By
+            default, it is the images' median size, shrunk to at most 64 on its longer side, and a `transform` gets
+            each image at its own size. For a trained model, the model's size is always used.
+        colour: Whether samples have three channels. By default they do if any image has colour, or if there is a
+            `transform`.
+        group: A regular expression that finds a sample's group, such as a patient, in its path. The group is what the
+            first parentheses match, or else the whole match. All samples of a group stay in one split.
+        labelled: Whether the subfolders name classes and splits. If not, all images form one set without labels.
+        resize: What to do with an image of another aspect ratio: "stretch" it, "crop" its centre, or "pad" it with
+            black.
+        pixel_range: The values that mean black and white in images of floats, or of signed or 32-bit integers. By
+            default, they are found from all such images.
+        cache_mb: The megabytes of resized images to keep in memory. The others are decoded again for each batch.
     """
 
     def __init__(

@@ -21,18 +21,20 @@ _DENSE_CELLS = 2**24  # A table of up to this many cells is fast enough in dense
 
 @dataclass(frozen=True, eq=False)
 class Samples(Dataset[tuple[Tensor, ...]]):
-    """Yields `(samples, labels)`, or `(samples,)` without labels, as float and int64 tensors.
+    """One split of a data set, as a torch `Dataset`. It keeps the data in its own form until a batch is asked for.
+
+    Indexing it gives `(samples, labels)` as float and int64 tensors, or `(samples,)` if there are no labels.
 
     Attributes:
-        data: An array, a memory map, a CSR matrix or a lazy array, with one sample along each step of the first axis.
+        data: An array, a memory map, a CSR matrix or a lazy array, whose first axis runs over the samples.
         labels: Each sample's class number.
-        ids: Each sample's name. Without them, its index in `data`.
-        groups: Samples of one group, such as a patient, stay in one split.
-        observed: In the shape of `data`, false for a cell that is missing. Such a cell is yielded as NaN.
-        divisor: Divides dense values, as 255 does for 8-bit pixels.
-        chosen: The indices in `data` that make up this set. All, if None.
-        stays_sparse: Whether batches of sparse `data` are sparse tensors.
-        dtype: That of the batches.
+        ids: Each sample's name. Without them, a sample is named by its index in `data`.
+        groups: Each sample's group, such as its patient. All samples of a group stay in one split.
+        observed: A mask in the shape of `data`, which is false for a missing cell. Such a cell is yielded as NaN.
+        divisor: A number by which dense values are divided, such as 255 for 8-bit pixels.
+        chosen: The indices in `data` of the samples that belong to this set. None means all of them.
+        stays_sparse: Whether the batches of sparse `data` are sparse tensors.
+        dtype: The type of the batches' values.
     """
 
     data: Any
@@ -54,14 +56,18 @@ class Samples(Dataset[tuple[Tensor, ...]]):
             return tuple(values[0] for values in self[np.array([index])])
         rows = index if self.chosen is None else self.chosen[index]
         with np.errstate(over="ignore"):  # Models name the value that became infinite.
-            values = self._tensor(self.data[rows])
+            is_copy = isinstance(self.data, np.ndarray) and not isinstance(rows, slice)
+            values = self._tensor(self.data[rows], is_copy)
         if self.observed is not None:
             values[torch.from_numpy(dense(self.observed[rows]) == 0)] = torch.nan
         return (values,) if self.labels is None else (values, torch.from_numpy(np.array(self.labels[rows], np.int64)))
 
-    def _tensor(self, block: Any) -> Tensor:
+    def _tensor(self, block: Any, is_copy: bool) -> Tensor:
+        """Return `block` as a tensor that shares no memory with the data. If it `is_copy`, it need not be copied."""
         if not sparse.issparse(block):
             if self.divisor == 1 and block.dtype in (np.float32, np.float64) and block.flags.carray:
+                if is_copy and block.dtype == self.dtype:
+                    return torch.from_numpy(block)
                 # torch copies on all its threads, and NumPy allocates faster.
                 return torch.from_numpy(np.empty(block.shape, self.dtype)).copy_(torch.from_numpy(block))
             return torch.from_numpy(np.divide(block, self.divisor, dtype=self.dtype, order="C", subok=False))
@@ -144,14 +150,15 @@ class NewCategories:
 
 @dataclass(frozen=True)
 class Source:
-    """A data set as it was read.
+    """A data set as a datamodule's `read` returns it, before it is split.
 
     Args:
-        schema: The form of a sample.
-        samples: All samples, or the training split if the data set has splits of its own.
+        schema: The shape of a sample, and the names of the features and classes.
+        samples: All samples, or only the training split if the data set comes with splits of its own.
         val: Its own validation split, if it has one.
         test: Its own test split, if it has one.
-        new_categories: For a table that was read for a trained model, an entry for each column with new values.
+        new_categories: For a table that was read for a trained model, an entry for each column that has values which
+            the model never saw.
     """
 
     schema: Schema

@@ -20,46 +20,55 @@ Decimal: TypeAlias = Literal[".", ","]
 
 
 class TableDataModule(FileDataModule):
-    """A table in a CSV, TSV, xlsx, Parquet, .h5ad or Matrix Market file, or in a 10x or Parquet folder.
+    """A datamodule for a table, such as `TableDataModule("sales.csv", label_column="churn")`.
 
-    What is not given is found from the file, and said in `notes`. `from_frame` reads a data frame in the same way.
+    It reads CSV, TSV, xlsx, Parquet, .h5ad and Matrix Market files, and 10x and Parquet folders. `from_frame` reads a
+    data frame in the same way. Whatever you leave out, such as the separator or the column of IDs, is found from the
+    file, and `notes` then says what was assumed.
 
-    A column is given by its name, or by its number from 1. For a trained model, features are matched by name.
+    Give a column by its name, or by its number counted from 1. For a trained model, columns are matched by name.
 
     Args:
-        path: The file.
-        layout: "wide" has a row for each sample, and "transposed" a column. "long" has a row for each cell: sample,
-            feature and value. "baskets" lists one sample's items on each line. The last two stay sparse.
-        id_column: Names each sample.
-        label_column: Holds the classes.
-        categories: Columns whose values are names. Each value becomes a feature of 0 and 1, called "column=value".
-        numeric: Columns to read as amounts, whatever they look like.
-        ignore: Columns to set aside; for baskets, items.
-        group: Samples that agree in this column, such as a patient's, stay in one split.
-        feature_column: In a long table, names each feature. For baskets, holds lists such as "tea, jam".
-        value_column: In a long table, holds the values.
-        absent: What a pair without a row means in a long table. By default "missing" for ratings, else "zero".
-        returns: Whether a long table's negative values are returns, which are subtracted from the same pair's other
-            rows, down to zero. By default, for quantities and for customers' items.
-        text_column: Holds raw text, whose words become the features.
-        max_words: How many of the commonest words are kept.
-        word_pattern: A regular expression for one word, as the `regex` package takes it.
+        path: The file or folder.
+        layout: How the table is arranged. "wide" has a row for each sample, and "transposed" a column. "long" has a
+            row for each value, such as customer, item and quantity. "baskets" lists one sample's items on each line.
+            Long tables and baskets are kept as sparse matrices.
+        id_column: The column that names each sample.
+        label_column: The column that holds each sample's class.
+        categories: Columns whose values are names. Each value becomes a feature of 0 and 1, called "column=value". A
+            category that is not named here keeps only its 30 commonest values, and the others share one feature.
+        numeric: Columns to read as amounts, even if they look like codes or dates.
+        ignore: Columns to set aside. For baskets and matrices, the features to leave out.
+        group: A column such as a patient's ID. Samples with the same value in it stay in one split.
+        feature_column: In a long table, the column that names each row's feature. For baskets, the column that holds
+            lists such as "tea, jam".
+        value_column: In a long table, the column of values.
+        absent: What it means if a long table has no row for a sample and a feature. By default, the value is
+            "missing" in a table of ratings, and else "zero".
+        returns: Whether a long table's negative values are returned goods. They are then subtracted from what the
+            same customer bought of the item, down to zero. By default they are, if the columns' names speak of
+            quantities, or of customers and items.
+        text_column: A column of raw text. The counts of its words become the features.
+        max_words: How many of the commonest words to keep.
+        word_pattern: A regular expression that matches one word, in the syntax of the `regex` package.
         row_names: For a matrix of bare numbers, a file with the name of one row on each line.
-        column_names: The same for its columns.
-        header: Whether the table begins with the names of its columns.
-        separator: What stands between cells, such as ";", "::" or "tab".
+        column_names: For a matrix of bare numbers, a file with the name of one column on each line.
+        header: Whether the first row names the columns.
+        separator: What stands between the cells, such as ";", "::" or "tab".
         decimal: The decimal mark.
-        usual_decimal: A separator, and the decimal mark that goes with it where the file itself leaves a doubt.
-        encoding: That of a text file which is neither Unicode nor Windows-1252.
-        sheet: The sheet of a workbook. By default, the first that holds a table.
-        layer: The matrix of an .h5ad file: a layer, or "raw". By default, X.
-        labelled: Whether to read labels.
-        allow_negative: Whether values may be negative. By default, unless the model cannot take them.
+        usual_decimal: A separator and a decimal mark, such as (";", ","). A file with that separator gets that mark if
+            its own numbers leave a doubt. Checkpoints use it to read new files like the training file.
+        encoding: The encoding of a text file that is neither Unicode nor Windows-1252.
+        sheet: The sheet of a workbook to read. By default, the first that holds a table.
+        layer: The matrix of an .h5ad file to read: a layer's name, or "raw". By default, X.
+        labelled: Whether to read labels. New samples may have none.
+        allow_negative: Whether values may be negative. By default they may, unless the model cannot take them.
 
     Attributes:
-        annotations: Once it is read, the columns that are no features, with a row for each sample in the file's order.
-        form: What the file turned out to be: "wide", "long", "baskets", "words" or "matrix". A transposed table is
-            "wide", and "matrix" stands for .h5ad, Matrix Market, 10x and numbers with files of names.
+        annotations: After reading, a data frame of the columns that were set aside, with a row for each sample in the
+            file's order.
+        form: What the file turned out to be: "wide", "long", "baskets", "words" or "matrix". A transposed table counts
+            as "wide". "matrix" stands for .h5ad, Matrix Market, 10x, and bare numbers with files of names.
         category_features: For each category column, the indices of the features that stand for its values.
     """
 

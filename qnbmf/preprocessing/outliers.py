@@ -1,4 +1,4 @@
-"""Wild cells: extreme outliers, such as a mistyped amount, or 999999 for "unknown" however often it is repeated."""
+"""Extreme outliers among a table's cells, such as a mistyped amount, or 999999 for "unknown" in any number of cells."""
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
@@ -12,11 +12,11 @@ from qnbmf.schema import Schema
 
 Passes: TypeAlias = Callable[[], Iterable[Tensor]]  # Each call is one pass over this process's rows.
 
-_GAP = 3  # Wild cells lie beyond this many octaves of distance that hold no cell.
+_GAP = 3  # Outliers lie beyond this many octaves of distance that hold no cell.
 _OCTAVES = 160
-_FRACTION = 0.02  # Of a column's cells. More than that are a group of their own. One cell can always be wild.
+_FRACTION = 0.02  # Of a column's cells. More than that are a group of their own. One cell can always be an outlier.
 _FEWEST_OTHERS = 10  # Nonzero ones.
-_ROUNDS = 3  # A wild cell pulls the mean along, and so can hide a smaller one.
+_ROUNDS = 3  # An outlier pulls the mean along, and so can hide a smaller one.
 _CODE_GAP, _LEAST_CODE = 32, 99  # A repeated code lies this many spans of the other cells away, and is this large.
 _NAMED = 5
 _PIECE_CELLS = 2**18
@@ -25,13 +25,13 @@ _PIECE_CELLS = 2**18
 def find_limits(passes: Passes, features: int, *, centred: bool, shared_unit: bool = False) -> Tensor | None:
     """Return the lowest and the highest ordinary value of each column, shape (2, features), or None if all are.
 
-    A column without wild cells gets infinite limits.
+    A column without outliers gets infinite limits.
 
     Args:
         passes: Over the rows.
         features: Their width.
         centred: Whether distances are measured from a column's mean, and not from zero. The rows must then be dense.
-        shared_unit: Whether a cell is wild only if it also dwarfs the ordinary cells of all other columns.
+        shared_unit: Whether a cell is an outlier only if it also dwarfs the ordinary cells of all other columns.
     """
     limits: Tensor | None = None
 
@@ -70,18 +70,18 @@ def describe(batches: Iterable[Tensor], limits: Tensor | None, schema: Schema, i
     count = first = 0
     for rows in batches:
         values = cells.stored(rows)
-        wild = (values - cells.stored(clamped(rows, limits))).abs() > 0
-        positions = rows.indices().T[wild] if rows.is_sparse else wild.nonzero()
-        for (sample, column), value in zip(positions[: _NAMED - len(notes)].tolist(), values[wild], strict=False):
+        is_clipped = (values - cells.stored(clamped(rows, limits))).abs() > 0
+        positions = rows.indices().T[is_clipped] if rows.is_sparse else is_clipped.nonzero()
+        for (sample, column), value in zip(positions[: _NAMED - len(notes)].tolist(), values[is_clipped], strict=False):
             name = f'"{schema.feature_names[column]}"' if schema.feature_names else column
             low, high = limits[:, column].tolist()
             notes.append(
                 f"Sample {first + sample if ids is None else ids[first + sample]}, column {name}: {value:.7g} lies far "
-                f"outside the column's other values, {low:g} to {high:g}. It is kept from shaping the other samples' "
-                "result. If it stands for a missing value, empty the cell."
+                f"outside the column's other values, {low:g} to {high:g}. It was clipped to that range, so that it "
+                "does not spoil the fit. If it stands for a missing value, empty the cell."
             )
         count, first = count + len(positions), first + len(rows)
-    return notes + ([f"In all, {count:,} cells are as far out."] if count > _NAMED else [])
+    return notes + ([f"In all, {count:,} cells were clipped as outliers."] if count > _NAMED else [])
 
 
 def _ends(passes: Passes, features: int, centred: bool) -> tuple[Tensor, int]:
@@ -135,10 +135,10 @@ def _rare_outliers(
     passes: Passes, peaks: Tensor, total: int, centres: Tensor | None, shared_unit: bool
 ) -> Tensor | None:
     """Return limits that leave out the few cells of a column that a wide gap parts from all others."""
-    features, most_wild = len(peaks), max(1, _FRACTION * total)
+    features, most_outliers = len(peaks), max(1, _FRACTION * total)
 
     def has_none(near_peak: Tensor) -> bool:
-        is_ordinary = (near_peak > most_wild) | (peaks == 0)
+        is_ordinary = (near_peak > most_outliers) | (peaks == 0)
         return bool(2**_GAP * (peaks * is_ordinary).max() >= peaks.max() if shared_unit else is_ordinary.all())
 
     counts = torch.zeros(2, features, dtype=torch.float64)  # Of the cells that are nonzero, and of those near the peak.

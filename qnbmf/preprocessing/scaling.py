@@ -25,28 +25,30 @@ _STEPS, _OCTAVES = 32, 64  # Sizes are counted in this many steps an octave, ove
 
 
 class Scaler(Piece):
-    """Scales samples by what it saw in the training data. Missing cells play no part in that, and stay missing.
+    """Scales samples before they are factorized, with statistics of the training data.
 
-    - "none" leaves samples alone, and "max" divides them by the largest magnitude.
+    - "none" leaves the samples alone.
+    - "max" divides all values by the largest magnitude. A table's column that lies very far from zero, such as a
+      timestamp, is first measured from its lowest value.
     - "columns" divides each column in proportion to the mean magnitude of its nonzero cells.
-    - "auto" is "max" for arrays and images, which have one unit. Named columns each have their own, and get "columns".
-      Among those, a column that lies far from zero, such as a year, is measured from its lowest value, and the few
-      samples that dwarf the rest are shrunk to one size, each keeping its mix.
+    - "auto" is "max" for arrays and images, whose values share one unit. Named columns each have a unit of their own,
+      and get "columns" with two additions. A column that lies far from zero, such as a year, is measured from its
+      lowest value. And the few samples that dwarf the rest are shrunk to one size, each keeping its mix.
     - "rows" brings every sample to one size, so that only its mix counts.
-    - "log" takes log(1 + x/m), with m a quarter of the column's mean nonzero cell. Parts then multiply.
+    - "log" takes log(1 + x/m), where m is a quarter of the column's mean nonzero cell. Parts then multiply.
     - "minmax" brings each column to [0, 1], and so takes negative values.
     - "standard" gives each column a mean of 0 and a standard deviation of 1.
-    - "centred" is for ratings: it measures each column from its level in a model of row and column biases.
+    - "centred" is for ratings. It subtracts the table's mean and each column's bias, fitted along with the rows'.
 
-    A sample's size is the root mean square of its observed cells. Except under "none", the wild cells of a table are
-    first brought to the range of their column's other cells.
+    A sample's size is the root mean square of its known cells. Missing cells play no part in the statistics, and stay
+    missing. Except under "none", a table's extreme outliers are first clipped to the range of their column.
     """
 
     resizable = ("limits", "divisor", "offset")
 
-    limits: Tensor  # Each column's lowest and highest ordinary value. It has no columns if there were no wild cells.
+    limits: Tensor  # Each column's lowest and highest ordinary value. It has no columns if there were no outliers.
     divisor: Tensor
-    offset: Tensor  # In float64, so that a large common level does not round the differences away.
+    offset: Tensor  # In float64, so that a large common value does not round the differences away.
     size: Tensor  # What samples are brought to ("rows"), or shrunk to ("auto"). 0 if they keep their sizes.
     span: Tensor  # Divides the logarithms.
 
@@ -150,7 +152,7 @@ class Scaler(Piece):
         elif self.scaling == "standard":
             sums = origin.new_zeros(3, self.features)
             for rows in batches():
-                values = rows - origin  # Their squares lose no digits to a large common level.
+                values = rows - origin  # Their squares lose no digits to a large mean.
                 sums += torch.stack([(~values.isnan()).sum(dim=0), values.nansum(dim=0), values.square().nansum(dim=0)])
             sums = distributed.all_reduce(sums)
             mean, square = sums[1:] / sums[0].clamp_min(1)
@@ -235,7 +237,7 @@ class Scaler(Piece):
             "log": "Values were put on a logarithmic scale. A part shows its amounts alone; together, parts multiply.",
             "minmax": "Each column was brought to the range 0 to 1. Parts add to each column's lowest value.",
             "standard": "Each column was measured from its mean, in standard deviations. Parts add to the means.",
-            "centred": "Each column was measured from its usual level. Parts add to those levels.",
+            "centred": "Each column's usual value, such as a film's mean rating, was subtracted. Parts add to it.",
         }
         if self.scaling in fixed:
             return fixed[self.scaling]

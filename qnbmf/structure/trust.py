@@ -14,12 +14,12 @@ TRUSTED, UNSTABLE, NO_EDGE = "trusted", "unstable group", "no clear edge"
 CHANCE, TOO_FEW, UNUSED, EVERYWHERE = "no better than chance", "too few rows to tell", "unused", "in every row"
 MEANINGS = {
     TRUSTED: "A distinct group: few rows lie between it and the rest, and other fits find it again.",
-    UNSTABLE: "A distinct group in this fit, but other fits draw it differently.",
-    NO_EDGE: "A real pattern, but rows have more or less of it. Where the part begins is arbitrary.",
-    CHANCE: "Its columns go together no more than they would if each were shuffled.",
-    TOO_FEW: "Too few rows have it, or lack it, to tell a group from a pattern without an edge.",
+    UNSTABLE: "A distinct group in this fit, but other fits give it other members.",
+    NO_EDGE: "A real pattern, but a matter of degree: the line between rows with and without it is arbitrary.",
+    CHANCE: "Its columns go together no more than they would if each column were shuffled.",
+    TOO_FEW: "Too few rows have it, or lack it, to tell whether it is a distinct group.",
     UNUSED: "No row has it.",
-    EVERYWHERE: "Every row has it, so it is what all rows share.",
+    EVERYWHERE: "Every row has it, so it shows what all rows have in common.",
 }
 
 _FEWEST_ROWS, _FEWEST_ON_A_SIDE = 50, 10

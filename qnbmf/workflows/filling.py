@@ -1,7 +1,7 @@
-"""Guesses for missing cells, and how good they are.
+"""Estimates of missing cells, and how good they are.
 
-Estimates of missing values tend to be too extreme. So each is shrunk toward its column's mean, by as much as a second
-fit with some known cells hidden bears out, and is kept within the column's range.
+Estimates of missing values tend to be too extreme, so they are shrunk toward the column's mean and kept within its
+range. A second fit, with some known cells hidden, shows how far to shrink them.
 """
 
 import dataclasses
@@ -66,7 +66,7 @@ class Columns:
 
 @dataclass(frozen=True)
 class Guesser:
-    """A `model` of the cells, what tempers its reconstructions into guesses, and their `score` on hidden cells."""
+    """Estimates missing cells by shrinking what `model` reconstructs. `score` is the error on hidden cells."""
 
     model: Model
     columns: Columns
@@ -145,4 +145,5 @@ def write_guesses(path: Path, guesser: Guesser, samples: Samples) -> list[str]:
         found = zip(wanted.nonzero().tolist(), guesses[wanted].to(batch.dtype).numpy(), strict=True)
         write_csv(path, ((names[gapped[done + row]], features[column], x) for (row, column), x in found), append=True)
         done += len(batch)
-    return [f"{path.name} holds only each sample's {_LARGEST} largest guesses."] if missing > _MOST_LINES else []
+    note = f"So many cells are missing that {path.name} holds only each sample's {_LARGEST} largest estimates."
+    return [note] if missing > _MOST_LINES else []

@@ -1,4 +1,4 @@
-"""A subset that dozens of fits can afford, and what it tells: which parts to trust, and how k-means compares."""
+"""Further fits to a subset of a table, which show how far its parts can be trusted and how k-means compares."""
 
 import copy
 import dataclasses
@@ -47,7 +47,7 @@ class Survey:
     """Holds a random subset of `samples`, and fits what `request` asks for to draws from it. It uses the local solver.
 
     Attributes:
-        rows: The subset in the user's units, shape (samples, features), with wild cells tamed. Of a very wide table it
+        rows: The subset in the user's units, shape (samples, features), with outliers clipped. Of a very wide table it
             holds the fullest columns, and of large images random pixels.
         drawn: The number of rows in each refit.
     """

@@ -16,6 +16,7 @@ from qnbmf.datamodules import (
     SourceDataModule,
 )
 from qnbmf.datamodules.numpy_files import data_folder
+from qnbmf.datamodules.samples import Samples
 from qnbmf.errors import InputError
 from qnbmf.training import silent_trainer
 
@@ -183,3 +184,10 @@ def test_the_data_folder_is_the_platforms_unless_downloads_lie_elsewhere(monkeyp
     assert data_folder(None) == tmp_path / "Caches/qnbmf/data"
     (earlier := tmp_path / ".cache/qnbmf/data").mkdir(parents=True)
     assert data_folder(None) == earlier
+
+
+@pytest.mark.parametrize("index", [slice(0, 2), np.array([0, 1]), 0])
+def test_changing_a_batch_leaves_the_data_alone(index):
+    data = np.ones((3, 2), np.float32)
+    Samples(data)[index][0].zero_()
+    assert data.all()

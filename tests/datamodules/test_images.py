@@ -397,4 +397,4 @@ def test_names_that_are_not_utf8_become_text():
     images = opened()
     assert set(images.splits["train"].names) == {r"th\xe9/caf\xe9.png", "thé/café.png"}
     assert images.class_names == (r"th\xe9", "thé")
-    assert "not in UTF-8" in images.notes[0]
+    assert "not UTF-8" in images.notes[0]

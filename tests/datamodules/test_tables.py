@@ -72,7 +72,7 @@ def test_thousands_are_told_from_fractions_without_any_decimals(separator, mark)
 
 def test_a_number_with_two_readings_is_asked_about_and_the_answer_travels():
     doubtful = "a;b\n1,234;2,345\n3,456;4,567\n"
-    with pytest.raises(InputError, match=r'row 2, column "a": "1,234" can be a fraction.*--decimal'):
+    with pytest.raises(InputError, match=r'row 2, column "a": "1,234" is ambiguous.*--decimal'):
         read(doubtful)
     assert read(doubtful, decimal=".").cells[0, 0] == 1234
     trained = read("a;b\n1,5;2\n3;4\n")

@@ -71,7 +71,10 @@ def read_baskets(grid: Grid, request: Request) -> Table:
     """Return how often each line holds each item."""
     file = grid.file
     if request.label_column or request.group or request.categories or request.numeric:
-        raise InputError(f"{file.name} holds baskets, which have no columns but --id 1. Use a long table for more.")
+        raise InputError(
+            f"{file.name} holds baskets, which have no columns for --label, --group, --category or --numeric to name. "
+            "To give samples a label or a group, save the data as a long table."
+        )
     texts, codes, lines = _items(grid, request)
     starts = np.flatnonzero(np.diff(lines, prepend=-1))
     if request.id_column not in {None, "1", *texts[codes[starts[:_TITLES]]]}:

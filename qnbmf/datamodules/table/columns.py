@@ -129,7 +129,7 @@ class Frame:
                 refuse(faults[0], f'is not a number where the decimal mark is "{file.mark}". See --decimal.{more}')
         if file.mark == DOUBT and (marked := cells.match(".*[.,].*") & (cells.kinds == NUMBER)).any():
             advice = "Name the decimal mark: --decimal . or --decimal ,"
-            refuse(marked.argmax(), f"can be a fraction or over a thousand. {advice}")
+            refuse(marked.argmax(), f"is ambiguous: it may have a decimal mark or a thousands separator. {advice}")
         if fault := first_bad_cell(data, nonnegative=not request.allow_negative, missing=True):
             refuse(*fault)
         # A value too small for float32 is a harmless zero, unless training would lose its whole column.

@@ -200,7 +200,7 @@ def _describe(table: Table, samples: pd.DataFrame, name: str, request: Request) 
         table.reading.pop("id_column", None)
     aside = [own for column, own in enumerate(frame.names) if column not in {0, roles.id, roles.label}]
     if aside and not request.trained:
-        table.notes.append(f"Set aside what else is known about the samples: {listed(aside)}. --label takes one.")
+        table.notes.append(f"Set the samples' annotations aside: {listed(aside)}. --label makes one the class.")
 
 
 def _read_names(name: str, count: int, what: str, encoding: str | None, notes: list[str]) -> pd.DataFrame:

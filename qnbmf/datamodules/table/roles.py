@@ -145,7 +145,7 @@ def _note_features(frame: Frame, guessed: dict[int, bool]) -> None:
         ([*filter(guessed.get, guessed)], "categories, with a feature for each value. See --numeric and --ignore."),
         (
             [column for column in amounts if _TELLING_NAME.fullmatch(words(frame.names[column]))],
-            "amounts, going by the values rather than the name. See --category and --ignore.",
+            "amounts, since the values do not look like codes. If they are, pass --category or --ignore.",
         ),
         (
             [column for column in amounts if serial[column] and _are_whole(frame.values(column))],

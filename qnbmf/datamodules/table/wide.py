@@ -46,8 +46,10 @@ def read_wide(frame: Frame, request: Request) -> Table:
             table.category_features.setdefault(frame.names[column], []).append(position)
     describe_samples(table, frame, roles, range(len(frame.names)), request)
     if frame.titles is None and request.layout is None and (len(frame.names) in {3, 4} or not frame.numeric.any()):
-        other = "--layout long for a sample, a feature and a value, or --layout baskets for a list of items"
-        table.notes.append(f"Read each row of {frame.file.name} as a sample. Pass {other}.")
+        table.notes.append(
+            f"Read each row of {frame.file.name} as a sample. If each row is a sample, a feature and a value, pass "
+            "--layout long. If it is a list of items, pass --layout baskets."
+        )
     return table
 
 
@@ -58,7 +60,10 @@ def describe_samples(table: Table, frame: Frame, roles: Roles, columns: Iterable
         table.reading["id_column"] = frame.names[roles.id]
         if repeats := len(frame) - len(set(table.ids)):
             rows, name = counted(repeats, "row"), quoted(frame.names[roles.id])
-            table.notes.append(f"Kept {rows} with a repeated ID in {name} apart. See --layout long.")
+            table.notes.append(
+                f"Found {rows} with a repeated ID in {name}, and read each as a sample of its own. If rows with the "
+                "same ID make up one sample, pass --layout long."
+            )
     if roles.label is not None and request.labelled:
         texts, codes = frame.keys(roles.label, "label")
         table.labels = np.array(texts)[codes]

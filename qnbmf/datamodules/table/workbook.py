@@ -53,7 +53,7 @@ def read_workbook(path: Path, name: str, request: Request) -> Grid:
     if request.sheet is None and (others := [other for other in sheets if other != title]):
         grid.file.notes.append(f"Read the sheet {quoted(title)}, and not {listed(others)}. --sheet picks one.")
     if merged:
-        grid.file.notes.append(f"Gave each cell its range's value in {counted(merged, 'merged range')}.")
+        grid.file.notes.append(f"Copied the value into every cell of {counted(merged, 'merged range')}.")
     return grid
 
 
