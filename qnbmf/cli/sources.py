@@ -1,7 +1,6 @@
 """The datamodule for a plain path, and the options that say how to read it."""
 
 import argparse
-import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -163,10 +162,3 @@ def open_data(path: str | Path, options: argparse.Namespace, **settings: Any) ->
         by_kind = "kind" in given and options.scale == "auto"  # The kind of data then decides.
         arguments["allow_negative"] = by_kind or given.get("scale") in {"minmax", "standard", "centred"}
     return getattr(datamodules, kind)(str(path), **arguments | settings)
-
-
-def data_arguments(path: Path, checkpoint: dict[str, Any]) -> list[str]:
-    """Return the options that make `qnbmf predict` read `path` as the training data of `checkpoint` was read."""
-    from qnbmf.datamodules import new_samples
-
-    return ["--data=" + json.dumps(new_samples.data_arguments(path, checkpoint))]

@@ -1,5 +1,4 @@
 import argparse
-import json
 import typing
 from pathlib import Path
 
@@ -10,8 +9,9 @@ from PIL import Image
 from scipy import io, sparse
 
 from qnbmf.cli import main
-from qnbmf.cli.sources import add_data_options, data_arguments, open_data
+from qnbmf.cli.sources import add_data_options, open_data
 from qnbmf.datamodules import TableDataModule
+from qnbmf.datamodules.new_samples import data_arguments
 from qnbmf.errors import InputError
 from qnbmf.models import NBMF, QuantumKMeans
 from qnbmf.preprocessing.scaling import Scaling
@@ -148,6 +148,6 @@ def test_times_a_second_apart_reach_k_means_apart():
 def test_a_checkpoint_of_version_0_2_reads_new_files_as_it_did(reading, features, content, expected):
     Path("new.csv").write_bytes(content.encode())
     state = {"format": 2, "seed": 0, "reading": reading | {"header": True}}
-    (option,) = data_arguments(Path("new.csv"), {"TableDataModule": state})
-    table = TableDataModule(**json.loads(option.partition("=")[2])["init_args"])
+    described = data_arguments(Path("new.csv"), {"TableDataModule": state})
+    table = TableDataModule(**described["init_args"])
     assert table.read(Schema((2,), feature_names=features)).samples.data.toarray().tolist() == expected
