@@ -138,7 +138,7 @@ def command(line):
     """Return a job that runs a command in this process, and so without its start-up."""
 
     def run():
-        with contextlib.redirect_stdout(io.StringIO()):
+        with contextlib.redirect_stdout(io.StringIO()), contextlib.redirect_stderr(io.StringIO()):
             cli.main(line.split())
 
     return run
@@ -442,7 +442,8 @@ def cluster_jobs(count):
 def compare_sizes(make, unit, sizes, options):
     """Print a table of the jobs that `make` returns for a small and a large size. Each may need those before it."""
     header("Interface", f"{sizes[0]:,} {unit}", f"{sizes[1]:,}")
-    small = {name: quickest(job, runs=1 if options.quick else 2) for name, job in make(sizes[0]).items()}
+    runs = range(1 if options.quick else 2)  # The first may import and compile.
+    small = {name: min(timed(job) for _ in runs) for name, job in make(sizes[0]).items()}
     large = {} if options.quick else make(sizes[1])
     for name, seconds in small.items():
         row(name, seconds, timed(large[name]) if large else "not run")
