@@ -38,7 +38,7 @@ _POOL_CELLS = 2**26
 _POOL_ROWS_PER_PART, _FEWEST_POOL_ROWS = 128, 8192
 _ROWS_PER_PART, _FEWEST_ROWS = 8, 1024  # In a piece.
 _DOUBLINGS = (0.6, 0.88)  # After each of these fractions of a round, a step takes twice as many pieces.
-_FEWEST_SWEEPS, _MOST_SWEEPS, _PARTS_PER_SWEEP = 4, 16, 12  # With more parts, the W step converges more slowly.
+_FEWEST_SWEEPS, _MOST_SWEEPS, _PARTS_PER_SWEEP = 4, 10, 12  # With more parts, the W step converges more slowly.
 _CHEAP_RANK = 48  # Up to this, a narrow beam costs little more than a descent.
 _DESCENT, _TRIAL_ROWS, _NEARLY = GreedyAnnealer(patience=10), 256, 1.08
 
