@@ -53,7 +53,8 @@ class SupportTest:
         directions /= np.linalg.norm(directions, axis=0).clip(min=1e-30)
         scores = (directions * self._correlate(self._scores, directions)).sum(axis=0)
         markers = np.abs(directions).argmax(axis=0)
-        return Support(scores, self._threshold, np.array([self._is_related(marker, markers) for marker in markers]))
+        is_related = {marker: self._is_related(marker, markers) for marker in set(markers)}
+        return Support(scores, self._threshold, np.array([is_related[marker] for marker in markers]))
 
     def _is_related(self, marker: int, markers: NDArray[np.int64]) -> bool:
         """Whether the other `markers` explain more of a column than chance would, by a χ² test."""

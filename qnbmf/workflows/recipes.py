@@ -29,6 +29,7 @@ KINDS: dict[Kind, str] = {
 PHOTO_SIDE = 96  # The shorter side from which all images are worth a pretrained backbone.
 COLOUR_SIDE = 28  # That from which a classifier of colour images is better with one.
 VOCABULARY = 100  # From so many columns on, a table is taken for counts of words, genes or products.
+HIGH_RANK = 160  # Above this, the full solver takes many times as long as a narrow beam.
 
 CPU = torch.device("cpu")
 
@@ -186,7 +187,8 @@ def _classifier(shape: Shape) -> Recipe:
         images = min(_AUGMENTED_IMAGES, _AUGMENTED_CELLS // schema.features)
         copies = min(_MOST_COPIES, images // max(1, shape.samples) - 1)
         return Recipe(PatchNBMF, {}, epochs=5, data={"augment": copies} if copies > 0 else {})
-    arguments: dict[str, Any] = {"rank": min(schema.features + 2, 24)}
+    per_class = -(-shape.samples // max(1, schema.classes))  # A class has no use for more parts than rows.
+    arguments: dict[str, Any] = {"rank": min(schema.features + 2, 24, per_class)}
     if shape.layout in {"sparse", "words", "baskets"} and not shape.is_signed:  # `Columns` would fill every cell.
         arguments |= {"tabular": False, "scaling": "columns", "optimizer": CoordinateDescent, "steps": 5}
         arguments |= {"start": "samples", "features": [Profiles()], "head": LogisticBlend(standardise=False)}
@@ -200,7 +202,8 @@ def _for_groups(request: Request, shape: Shape, brief: bool) -> Recipe:
     arguments = {"kind": kind, "exclusive": request.exclusive}
     if starts := request.starts or (2 if brief and (request.exclusive or kind == "baskets") else None):
         arguments["n_init"] = starts
-    return Recipe(GroupNBMF, arguments, 1 if brief else _EPOCHS)
+    epochs = 2 if (request.rank or 0) > HIGH_RANK else _EPOCHS
+    return Recipe(GroupNBMF, arguments, 1 if brief else epochs)
 
 
 def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
@@ -221,10 +224,12 @@ def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
         length = max(2, request.epochs - 1) if request.epochs else min(40, max(10, _SEARCHED_SAMPLES // shape.samples))
         return Recipe(NBMF, arguments | {"search_epochs": length, "restarts": starts - 1}, starts * length + 1)
 
-    search = _SEARCH
+    search, is_high_rank = _SEARCH, (request.rank or 0) > HIGH_RANK
     if shape.samples > subsets.ONE_PIECE:
         search = _SUBSET_SEARCH
         arguments |= {"momentum": 0.3}  # It also carries forward what is peculiar to a subset.
+    elif is_high_rank:
+        arguments |= {"noise": 1.7}  # With few rows for each part, the codes are unsettled enough.
     starts, steps = _TABLE_SEARCH if has_units and shape.schema.columns < WIDE else search
     starts = request.starts or starts
     arguments |= {"subset_steps": steps, "restarts": starts - 1, "optimizer": CoordinateDescent, "steps": 10}
@@ -233,4 +238,4 @@ def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
     enough = max(_ROWS_PER_PART * (request.rank or 1), _FEWEST_CELLS // shape.schema.features, subsets.ONE_PIECE + 1)
     if request.epochs is None and shape.samples > enough:
         return Recipe(NBMF, arguments, 1, {"train_size": enough})
-    return Recipe(NBMF, arguments, 2)
+    return Recipe(NBMF, arguments, 1 if is_high_rank else 2)

@@ -42,14 +42,13 @@ def score(model: str, labels: NDArray[np.int64], evidence: NDArray[np.floating],
 
     Balanced accuracy is the mean recall of the classes that occur, and AUC the mean of each one against the rest.
     """
-    from sklearn.metrics import roc_auc_score  # It takes a second to import.
-
     guesses = evidence.argmax(axis=1)
     confusion, scores = confusion_of(labels, guesses, evidence.shape[1]), class_scores(labels, guesses)
     present = np.flatnonzero(confusion.sum(axis=1))
     right, counts = confusion.diagonal()[present], confusion.sum(axis=1)[present]
     ranks = rankdata(evidence, axis=0)  # Evidence may be infinite.
-    areas = [roc_auc_score(labels == label, ranks[:, label]) for label in present]
+    rank_sums = np.bincount(labels, ranks[np.arange(len(labels)), labels])[present]
+    areas = (rank_sums / counts - (counts + 1) / 2) / (len(labels) - counts)  # Mann and Whitney's U, as a fraction.
     return Score(
         model,
         balanced_accuracy=scores["balanced_accuracy"],

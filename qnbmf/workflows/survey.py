@@ -26,7 +26,7 @@ from qnbmf.structure.stability import stability
 from qnbmf.structure.support import SupportTest
 from qnbmf.structure.trust import Trust
 from qnbmf.workflows.fitting import at_most, batches, predict, train_recipe
-from qnbmf.workflows.recipes import Request, Shape, recipe_for
+from qnbmf.workflows.recipes import HIGH_RANK, Request, Shape, recipe_for
 
 REFITS, DRAWN = 5, 0.8  # So many further fits, each to this fraction of the rows.
 
@@ -114,7 +114,9 @@ class Survey:
     def _refit(self, rank: int, seed: int) -> Refit:
         order = torch.from_numpy(np.random.default_rng(seed).permutation(len(self._values)))
         seen, unseen = order[: self.drawn], order[self.drawn :]
-        recipe = recipe_for(dataclasses.replace(self._request, rank=rank), self._shape, seed, brief=True)
+        annealer = AutoAnnealer(width=0, reads=0) if rank > HIGH_RANK else None
+        request = dataclasses.replace(self._request, rank=rank, annealer=annealer)
+        recipe = recipe_for(request, self._shape, seed, brief=True)
         model = train_recipe(recipe, self._schema, Samples(self._values[seen].numpy()))
         if "_compared" not in vars(self):  # As the first refit's first features have them.
             self._compared = cells.filled(model.features[0](model.rows(self._values)))
