@@ -35,7 +35,7 @@ class Tally:
 
     def __init__(self, model: Trained, new_categories: Sequence[NewCategories] = ()) -> None:
         self.new_categories, self.count, self.unusual = new_categories, 0, 0
-        self._names, self._usual = model.schema.feature_names, model.familiarity.ends[:2].cpu()
+        self._names, self._usual = model.schema.feature_names, model.familiarity.ends.cpu()
         self._out_of_range = torch.zeros(model.schema.features, dtype=torch.int64)
         self._ends = torch.full((2, model.schema.features), -torch.inf, dtype=torch.float64)  # As `cells.ends`.
 
@@ -87,13 +87,15 @@ class Tally:
         counts, columns = self._out_of_range.sort(descending=True, stable=True)
         notes = []
         for column in columns[counts > 0][:_NAMED].tolist():
-            (negated, highest), (low, high) = self._ends[:, column].tolist(), self._usual[:, column].tolist()
+            (negated, highest), (low, high, least) = self._ends[:, column].tolist(), self._usual[:, column].tolist()
             count = int(self._out_of_range[column])
-            notes.append(
-                f"{quoted(self._name(column))} is out of range in {counted(count, 'sample')}: it runs from "
-                f"{amount(-negated)} to {amount(highest)} here, and usually from {amount(low)} to {amount(high)}."
-                + (" Check whether its unit has changed." if 2 * count > self.count else "")
-            )
+            text = f"{quoted(self._name(column))} is out of range in {counted(count, 'sample')}: "
+            if low <= -negated and highest <= high:
+                text += f"its amounts lie far below {amount(least)}, the smallest usual one above zero."
+            else:
+                text += f"it runs from {amount(-negated)} to {amount(highest)} here, "
+                text += f"and usually from {amount(low)} to {amount(high)}."
+            notes.append(text + (" Check whether its unit has changed." if 2 * count > self.count else ""))
         rest = int((counts > 0).sum()) - _NAMED
         return notes + ([f"Values are out of range in {counted(rest, 'more column')}."] if rest > 0 else [])
 

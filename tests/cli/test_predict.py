@@ -186,3 +186,9 @@ def test_parts_that_are_whole_images_flag_a_stain_and_show_where():
     assert pd.read_csv("out/fit.csv").unusual.tolist() == [0, 0, 0, 0, 1]
     layer = re.findall(r'base64,([^"]+)" alt=""', Path("out/report.html").read_text("utf-8"))[0]
     assert np.asarray(Image.open(io.BytesIO(base64.b64decode(layer))))[..., 3].argmax() == 2 * 6 + 4
+
+
+def test_amounts_that_shrank_are_named_although_their_column_holds_zeros():
+    old = customers(300, 0)[["charges", "weather"]].assign(weather=lambda table: table.weather.round())
+    with pytest.warns(UnfamiliarDataWarning, match='"weather" is out of range .* far below 1, the smallest'):
+        BinaryFactorizer(2, 0, n_init=1).fit(old).transform(old.assign(weather=old.weather / 1000))
