@@ -11,7 +11,6 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor, nn
 
-from qnbmf import cells
 from qnbmf.coder import Coder
 from qnbmf.core import Batch
 from qnbmf.errors import InputError
@@ -24,11 +23,6 @@ from qnbmf.training_set import TrainingSet
 def runs(values: Tensor, size: int) -> tuple[Tensor, ...]:
     """Split `values` into runs of `size`, to save memory. An export takes any number, and keeps them whole."""
     return (values,) if is_recording() else values.split(size)
-
-
-def filled(samples: Tensor, means: Tensor) -> Tensor:
-    """Return `samples` in float64, with the columns' `means` for missing cells. An export cannot first look for any."""
-    return torch.where(samples.isnan(), means, samples.double()) if is_recording() else cells.filled(samples, means)
 
 
 @dataclass(frozen=True, eq=False)

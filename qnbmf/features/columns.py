@@ -18,13 +18,15 @@ _LEAST_DEVIATION = 0.15  # Otherwise a column that is nearly constant would outw
 
 
 class Columns(Features):
-    """Turns each value x in [0, 1] into the pair w·y and w·(1 − y), where y = log(1 + cx)/log(1 + c).
+    """Transforms a table's columns, so that the squared error of a fit tells the classes apart.
 
-    It needs labels, and `scaling="minmax"`.
+    It needs labels, and `scaling="minmax"`. Each value x from 0 to 1 becomes the pair w·y and w·(1 − y), where
+    y = log(1 + cx)/log(1 + c).
 
-    - c is a power transform for a skewed column: it brings the column's mean to one half.
-    - w is larger for a column that differs between the classes by more than chance would explain.
-    - With 1 − y beside y, a class of large values cannot pass for one of small values by leaving parts out.
+    - c sets a power transform, which evens out a skewed column by bringing its mean to one half.
+    - The weight w is larger for a column that differs between the classes by more than chance would explain.
+    - The second value makes a low cell need a part, as a high one does. Otherwise a class of high values could fit
+      low ones too, by leaving parts out.
     """
 
     needs_nonnegative = True

@@ -11,7 +11,7 @@ from qnbmf.core import Batch
 from qnbmf.core.drawing import check_not_empty, draw
 from qnbmf.core.first_codes import kmeans_codes
 from qnbmf.errors import check_at_least
-from qnbmf.features.base import Encoded, Features, filled
+from qnbmf.features.base import Encoded, Features
 from qnbmf.preprocessing.pca import principal_axes
 from qnbmf.qubo import derive_seed
 from qnbmf.schema import WIDE, Schema
@@ -25,13 +25,15 @@ _NEGLIGIBLE = 1e-3  # Of the first component's variance. Whitening would blow up
 
 
 class Embedding(Features):
-    """Principal components, by default with a variance of 1 on average. A missing cell counts as its column's mean.
+    """Reduces each sample to its principal components, so that parts are found in a few directions of most variance.
+
+    By default the components have a variance of 1 on average. A missing cell counts as its column's mean.
 
     Args:
-        per_part: The number of components for each part. Those beyond the rank show in which directions groups scatter.
-        spherical: Whether points are brought to about one distance from their centre, so that their direction counts.
-        clustered: Whether points are whitened by their scatter within k-means' clusters, one for each part, and kept
-            within a length of 1. Directions in which the clusters are narrow then count more.
+        per_part: The number of components to keep for each part.
+        spherical: Whether rows are scaled to about the same length, so that only their direction counts.
+        clustered: Whether directions in which clusters are narrow count more. The rows are then whitened by their
+            covariance within the clusters of k-means, one for each part, and kept within a length of 1.
         skips_zeros: Whether a row of zeros gets no part. A row with no known cell never gets one.
     """
 
@@ -80,7 +82,7 @@ class Embedding(Features):
             self.whitening.copy_(_whitening(points[:_MOST_CLUSTERED], self.rank, seed) / longest)
 
     def forward(self, samples: Tensor) -> Tensor:
-        return (self._points(filled(samples, self.means)) @ self.whitening).to(samples.dtype)
+        return (self._points(cells.filled(samples, self.means)) @ self.whitening).to(samples.dtype)
 
     def training_batch(self, samples: Tensor, first: int, data: TrainingSet) -> Batch:
         return Batch(self(samples), first, self._blocks(samples))

@@ -25,11 +25,13 @@ _POSITIONS = 3  # A stream of random numbers.
 
 
 class Patches(LocalFeatures):
-    """The patch around each pixel: centred, divided by its contrast, and split into what is brighter and darker.
+    """Cuts small images into overlapping patches, one around each pixel, so that a part can be found anywhere.
 
-    Each epoch draws new patches. An image's pooled vector holds the square roots of how much each of some windows uses
-    each part, and of the windows' brightness. An image's error is the squared distance from that vector, brought to
-    length 1, to the nearest among the training images'.
+    A patch is centred on its mean and divided by its contrast. It is then split into what is brighter than the mean
+    and what is darker, so that no value is negative. Each epoch learns from a new random draw of patches.
+
+    A head is given a summary of each image: how much each of some regions, or *windows*, uses each part, and how bright
+    it is, as square roots. An image is unusual if that summary is far from those of all training images.
 
     Args:
         size: The side of a patch, an odd number of pixels.

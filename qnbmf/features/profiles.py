@@ -7,7 +7,7 @@ from torch import Tensor
 
 from qnbmf import cells, distributed
 from qnbmf.errors import InputError
-from qnbmf.features.base import Features, filled
+from qnbmf.features.base import Features
 from qnbmf.schema import Schema
 from qnbmf.training_set import TrainingSet
 
@@ -15,7 +15,9 @@ _RARE = 10  # Under "standard", a column counts as if it had this many more entr
 
 
 class Profiles(Features):
-    """The square root of each cell, times a weight for its column. A missing cell counts as its column's mean.
+    """Transforms counts, such as those of words or purchases, so that the commonest columns do not dominate the parts.
+
+    Each cell becomes its square root, times a weight for its column. A missing cell counts as its column's mean.
 
     Args:
         weighting: "idf" gives a column the weight 1 + log((1 + rows)/(1 + rows that have it)), and brings every row to
@@ -62,7 +64,7 @@ class Profiles(Features):
             self.weights.copy_(torch.where(variances > 1e-6 * self.means, padded.rsqrt(), 0))
 
     def forward(self, samples: Tensor) -> Tensor:
-        roots = cells.changed(filled(samples, self.means), lambda own: own.clamp_min(0).sqrt())
+        roots = cells.changed(cells.filled(samples, self.means), lambda own: own.clamp_min(0).sqrt())
         rows = cells.multiplied(roots, self.weights)
         divisors = cells.lengths(rows) if self.weighting == "idf" else self.length.new_ones(rows.shape[0])
         has_entries = cells.sums(cells.changed(samples, lambda own: (own > 0).float()), dim=1) > 0

@@ -31,10 +31,10 @@ class _Table(NamedTuple):
 
 
 class LogisticBlend(ClassResidual):
-    """`ClassResidual`, with its scores blended with those of logistic regression.
+    """Classifies a table by blending the scores of `ClassResidual` with those of logistic regression.
 
-    Parts catch values that count only together, and the linear model many weak trends. Its penalty and the blend are
-    those that predict the held-out folds best. With over 100 classes the parts decide alone.
+    Parts catch values that matter only in combination, and the regression catches many weak trends. The regression's
+    penalty and the weight of each side are chosen by cross-validation. With over 100 classes the parts decide alone.
 
     Args:
         standardise: Whether the linear model sees each column both as it is and as the features give it, standardised.

@@ -21,9 +21,11 @@ _STRIP, _AT_ONCE = 512, 1024
 
 
 class KernelRidge(Head):
-    """scores(x) = Σᵢ exp(γ(x·xᵢ − 1)) aᵢ, a Gaussian kernel between pooled codes x and *landmarks* xᵢ of length 1.
+    """Classifies a sample by comparing its codes with those of training samples, by kernel ridge regression.
 
-    The landmarks are training samples. If they are not all of them, the rest enter through sums (Nyström's method).
+    The training samples that it keeps are called *landmarks*. With the pooled codes x of a sample and xᵢ of the
+    landmarks, all scaled to length 1, the class scores are Σᵢ exp(γ(x·xᵢ − 1)) aᵢ. Training samples that are not kept
+    still help to fit the weights aᵢ (Nyström's method).
 
     Args:
         ridge: The penalty on the scores' squared norm in the kernel's space.

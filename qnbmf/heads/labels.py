@@ -15,12 +15,14 @@ from qnbmf.training_set import TrainingSet
 
 
 class LabelColumns(Head):
-    """Appends g × one-hot(label) to each training row, so that the basis splits into parts W₁ and class weights W₂.
+    """Classifies as Asaoka and Kudo do, by factorizing each training sample together with its label.
 
-    A new sample's code h is solved against W₁ alone, and its class probabilities are softmax(hW₂).
+    It appends a column for each class to the training rows, which holds g for the row's class and else 0. The basis
+    then splits into the parts W₁ and the class weights W₂. A new sample's code h is found from W₁ alone, and its class
+    probabilities are softmax(hW₂).
 
     Args:
-        weight: g.
+        weight: g. The larger it is, the more the labels shape the parts.
     """
 
     def __init__(self, weight: float = 9.0) -> None:

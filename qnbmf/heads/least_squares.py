@@ -14,7 +14,9 @@ _SWEEPS = 50
 
 
 class LeastSquares(NoHead):
-    """Fits samples ≈ codes @ parts + offset, after each epoch. It gives no classes, and needs no labels.
+    """Expresses the parts in a table's own columns, when the codes were found in transformed ones.
+
+    After each epoch it fits samples ≈ codes @ parts + offset by least squares. It needs no labels.
 
     Args:
         signed: Whether the parts and the offset may have negative entries.

@@ -17,10 +17,10 @@ _FOLD_SIZE = 200  # At most, in samples that are no copies.
 
 
 class ClassResidual(Head):
-    """Factorizes each class on its own. That whose parts fit a new sample best wins, if classes are equally common.
+    """Gives each class parts of its own, and classifies a sample by whose parts fit it best.
 
-    Class c owns the `rank` parts from c × `rank` on, and a sample's code is set only in the winner's block. To
-    calibrate the probabilities, the W step is repeated five times, each without some samples, which are then scored.
+    Class c owns the `rank` parts from c × `rank` on, and a sample's code uses only those of the winning class. To
+    calibrate the probabilities, the parts are fitted five more times, each time without the samples that are scored.
     """
 
     takes_sparse = True

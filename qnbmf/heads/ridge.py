@@ -16,12 +16,12 @@ _REST = 0.3  # The variance that the prior gives a score through pooled entries 
 
 
 class Ridge(Head):
-    """Class scores that are linear in the pooled codes, so that each part's share of a decision is exact.
+    """Classifies by ridge regression on the codes. It suits few samples, and each part's share of a decision is exact.
 
-    Where an image is pooled as a whole, the prior gives like parts like weights, so that few samples suffice.
+    Unless the codes are pooled in several windows, the regression's prior gives similar parts similar weights.
 
     Args:
-        ridge: The weight of the prior.
+        ridge: How strongly the weights are pulled toward zero. Raise it for noisy labels.
     """
 
     resizable = ("weights",)
