@@ -39,8 +39,6 @@ MARK = re.compile(r"test with: .+|fails|needs an account|run by CI|tests make fl
 # A comment that gives a value: any after a print, and elsewhere one that starts like a number, a list or an array.
 VALUE_IN_A_COMMENT = re.compile(r"^\s*print\(.*\)(  |\n\s*)# |  # ([-≈~→]? ?[\d.]+%?$|[(\[{'\"]|tensor|array)", re.M)
 FORMULA = re.compile(r"`[^`]*`|\$\$(.+?)\$\$|\$([^\s$](?:[^$]*[^\s$])?)\$", re.DOTALL)
-# Pages that still show output which is not compared.
-UNCOMPARED = "classifiers export images layer photos"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 
 
@@ -150,8 +148,7 @@ def test_examples_run(page, monkeypatch, request, capfd):
 
 
 @each_page
-def test_all_output_that_is_shown_is_compared(page, request):
-    request.applymarker(pytest.mark.xfail(page.stem in UNCOMPARED.split(), reason="Its output is not marked."))
+def test_all_output_that_is_shown_is_compared(page):
     found = [f"{fault}\n{block.code}" for block in blocks(page.read_text("utf-8")) for fault in faults(block)]
     assert not found, "\n".join(found)
 
