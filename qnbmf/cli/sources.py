@@ -132,7 +132,8 @@ def add_data_options(parser: argparse.ArgumentParser, training: Any = None) -> N
         choices=["auto", "max", "columns", "rows", "log", "minmax", "standard", "centred", "none"],
         help="how values are scaled before the fit; by default, each named column is divided by its typical value, so "
         "that all columns count alike. max divides everything by the largest value, so that large columns count more. "
-        "rows brings all samples to one size, so that only their mix counts. minmax and standard take negative values",
+        "rows brings all samples to one size, so that only their mix counts. minmax and standard take negative values. "
+        "In factorize, --exclusive and the kinds other than plain have scalings of their own",
     )
     (training or parser).add_argument(
         "--group",

@@ -33,4 +33,4 @@ def natural(name: str) -> tuple[str, str]:
 
 def missing_note(count: int) -> str:
     """Return the note on `count` missing cells."""
-    return f"Left {counted(count, 'missing cell')} out of the fit. A missing cell is never read as zero."
+    return f"Found {counted(count, 'missing cell')}. A missing cell is never read as zero."

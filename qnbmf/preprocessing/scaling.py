@@ -236,8 +236,8 @@ class Scaler(Piece):
             "rows": "Every sample was brought to the median size, so parts show its mix and not its size.",
             "log": "Values were put on a logarithmic scale. A part shows its amounts alone; together, parts multiply.",
             "minmax": "Each column was brought to the range 0 to 1. Parts add to each column's lowest value.",
-            "standard": "Each column was measured from its mean, in standard deviations. Parts add to the means.",
-            "centred": "Each column's usual value, such as a film's mean rating, was subtracted. Parts add to it.",
+            "standard": "Each column was measured from its mean, in standard deviations, to put all on one scale.",
+            "centred": "Each column's usual value, such as a film's mean rating, was subtracted.",
         }
         if self.scaling in fixed:
             return fixed[self.scaling]

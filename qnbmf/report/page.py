@@ -111,7 +111,9 @@ def _of_training(findings: Findings, cards: list[parts.Card]) -> dict[str, Any]:
 def _remarks(findings: Findings) -> list[str]:
     model = findings.model
     remarks = [f"The model is qnbmf’s {type(model).__name__}."]
-    if findings.usage.explains.groups:
+    if findings.usage.explains.exclusive:
+        remarks.append(f"It put each {findings.noun} into one group. Each part is the mean of its group.")
+    elif findings.usage.explains.groups:
         remarks.append(
             f"It first decided which {findings.noun}s have each part. The amounts that the parts add were then fitted "
             "to your values by least squares."

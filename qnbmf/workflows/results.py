@@ -148,4 +148,6 @@ def _own_files(findings: Findings) -> dict[str, str]:
         }
     if findings.evaluation:
         return {"parts.csv": "One line for each part: those of the first class, then those of the next, and so on."}
+    if findings.usage.explains.exclusive:
+        return {"parts.csv": "One line for each part: the mean of each feature in its group."}
     return {}

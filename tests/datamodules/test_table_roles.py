@@ -92,7 +92,7 @@ def test_new_rows_give_rare_and_unseen_values_of_a_large_category_one_feature():
     ]
     assert np.isnan(new.cells[3, 1:]).all()
     assert 'In 2 rows, "city" has a value that was rare or absent in training' in new.said
-    assert 'Left 1 missing cell out of the fit. A missing cell is never read as zero. They are in "city".' in new.said
+    assert 'Found 1 missing cell. A missing cell is never read as zero. They are in "city".' in new.said
     assert "never saw" not in new.said
 
 

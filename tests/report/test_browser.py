@@ -49,6 +49,15 @@ def test_samples_are_listed_by_part_and_by_fit(show):
     assert list(fits[[row[0] for row in rows]]) == sorted(fits, reverse=True) == [figure(row[-1]) for row in rows]
 
 
+def test_the_list_names_each_rows_parts(show):
+    page = show("table")
+    codes = page.csv("codes.csv")
+    assert {0, 1, 2} <= set(codes.sum(axis=1))
+    for name, *_, shown, _ in page.listed():
+        parts = np.flatnonzero(codes.loc[name]).astype(str)
+        assert shown == {0: "none", 1: "Part "}.get(len(parts), "Parts ") + ", ".join(parts)
+
+
 def test_images_are_listed_by_how_much_of_them_a_part_covers(show):
     page = show("patches")
     fractions = page.csv("codes.csv").part_3

@@ -158,6 +158,17 @@ def test_each_part_gets_a_sentence_in_the_tables_own_words(show):
     assert figures(text) == [churns[codes[:, offline]].mean(), churns[~codes[:, offline]].mean()]
 
 
+def test_exclusive_parts_are_their_groups_means_and_the_details_say_so(show):
+    page = show("customers")
+    table, parts = pd.get_dummies(pd.read_csv(page.source), prefix_sep="="), page.csv("parts.csv")
+    means = table[parts.columns].groupby(page.csv("codes.csv").to_numpy().argmax(axis=1)).mean()
+    np.testing.assert_allclose(parts, means, rtol=1e-4, atol=1e-4)
+    details = page.text("#files")
+    assert "Each part is the mean of its group." in details
+    assert "the mean of each feature in its group" in details
+    assert not re.search(r"\badds?\b", details, re.IGNORECASE)
+
+
 def test_the_score_of_filled_cells(show):
     page = show("gaps")
     assert figures(page.text("#figure-filling b")) + figures(page.text("#figure-filling span")) == (

@@ -82,6 +82,13 @@ function address(changes) {
   return `?${next}#samples`;
 }
 
+// A bare number would be read as a count of parts.
+function namedParts(parts) {
+  if (!parts.length) return "none";
+  if (parts.length > 6) return counted(parts.length, "part");
+  return `${parts.length === 1 ? "Part" : "Parts"} ${parts.join(", ")}`;
+}
+
 function listView(rows, records, chosen, part) {
   const hasParts = !report.fractions && !listing.predicted;
   const columns = [
@@ -103,7 +110,7 @@ function listView(rows, records, chosen, part) {
       listing.label && cell("name", report.classes[sample.label]),
       listing.predicted && cell(`name ${isWrong ? "wrong" : ""}`, isWrong && "✗ ", report.classes[sample.predicted]),
       listing.predicted && cell("number", percent(sample.probability)),
-      hasParts && cell("name", sample.parts.length > 6 ? counted(sample.parts.length, "part") : sample.parts.join(", ") || "none"),
+      hasParts && cell("name", namedParts(sample.parts)),
       listing.unexplained && cell("number", percent(sample.unexplained)),
       coveringPart(part) && cell("number", percent(sample.area(Number(part)))),
     );
