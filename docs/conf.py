@@ -3,6 +3,9 @@
 import sys
 from pathlib import Path
 
+from pygments.lexers import TextLexer
+from sphinx.highlighting import lexer_classes
+
 sys.path[:0] = [str(Path(__file__).parents[1]), str(Path(__file__).with_name("_extensions"))]
 
 import qnbmf  # noqa: E402
@@ -25,6 +28,8 @@ exclude_patterns = ["_build"]
 templates_path = ["_templates"]
 default_role = "py:obj"  # A name in backticks links to its page, where it has one.
 smartquotes_action = "D"  # Quotation marks are often those of code.
+
+lexer_classes["csv"] = TextLexer  # GitHub knows this language, and Pygments does not.
 
 myst_enable_extensions = ["colon_fence", "dollarmath"]
 myst_dmath_allow_space = False  # As on GitHub, so that "$5 or $6" is text.
