@@ -9,6 +9,8 @@ from torch.nn import functional
 
 from qnbmf import distributed
 from qnbmf.errors import InputError
+from qnbmf.heads import class_weights
+from qnbmf.heads.class_weights import ClassWeight
 from qnbmf.models.base import Model, Outputs
 from qnbmf.qubo import derive_seed
 
@@ -18,11 +20,21 @@ class GradientClassifier(Model):
 
     A subclass creates its layers in `build`, and applies them in `logits`. It trains with Adam, unless the subclass
     sets `make_optimizer`.
+
+    Args:
+        class_weight: The weight of each class in the cross-entropy: "balanced" to make all classes count alike however
+            rare, or a dict from class names to weights.
     """
 
     needs_labels = True
     takes_autocast = True
     make_optimizer: Any = torch.optim.Adam
+
+    def __init__(self, *positional: Any, class_weight: ClassWeight = None, **settings: Any) -> None:
+        super().__init__(*positional, **settings)
+        self.class_weight = class_weights.checked(class_weight)
+        if self.class_weight is not None:
+            self.hparams["class_weight"] = self.class_weight
 
     @abstractmethod
     def logits(self, rows: Tensor) -> Tensor:
@@ -57,4 +69,13 @@ class GradientClassifier(Model):
         logits, penalty = self.logits_and_penalty(rows)
         self.metrics.add_predictions(logits.detach().to(self.dtype).softmax(dim=1), labels)
         # A process's part of the last batch can be empty, and the mean of nothing is NaN.
-        return functional.cross_entropy(logits, labels, reduction="sum") / max(1, len(labels)) + penalty
+        return (
+            functional.cross_entropy(logits, labels, self._weights(), reduction="sum") / max(1, len(labels)) + penalty
+        )
+
+    def _weights(self) -> Tensor | None:
+        if self.class_weight is None:
+            return None
+        class_weights.check_names(self.class_weight, self.schema.class_names)
+        counts = self.training_data.class_counts(self.schema.classes)
+        return class_weights.by_class(self.class_weight, self.schema.class_names, counts).to(self.device, self.dtype)

@@ -30,7 +30,7 @@ from qnbmf import cells
 from qnbmf.datamodules import DataModule
 from qnbmf.datamodules.augmentation import Augmented
 from qnbmf.datamodules.samples import Samples
-from qnbmf.heads.class_weights import ClassWeight, by_class
+from qnbmf.heads.class_weights import ClassWeight
 from qnbmf.models import FCNN
 from qnbmf.preprocessing import outliers
 from qnbmf.preprocessing.backbones import Backbone, probe_features
@@ -309,8 +309,7 @@ def _boosting(samples: Samples, classes: int, seed: int, weights: ClassWeight) -
 
 
 def _network(samples: Samples, schema: Schema, seed: int, weights: ClassWeight) -> Judge:
-    model = FCNN(hidden=(_NETWORK_WIDTH,), scaling="none", seed=seed)
+    model = FCNN(hidden=(_NETWORK_WIDTH,), scaling="none", seed=seed, class_weight=weights)
     epochs = min(200, math.ceil(_NETWORK_STEPS / math.ceil(len(samples) / _NETWORK_BATCH)))
     fit(model, Schema(samples.data.shape[1:], schema.class_names), samples, epochs, batch_size=_NETWORK_BATCH)
-    factors = by_class(weights, schema.class_names, torch.tensor(labels_of(samples)).bincount(minlength=schema.classes))
-    return lambda values: (predict(model, Samples(values))["probabilities"] * factors).numpy()
+    return lambda values: predict(model, Samples(values))["probabilities"].numpy()

@@ -10,7 +10,7 @@ from qnbmf.cli import main
 from qnbmf.datamodules import ArrayDataModule
 from qnbmf.errors import InputError
 from qnbmf.estimators import PartsClassifier
-from qnbmf.models import NBMF, Model
+from qnbmf.models import FCNN, NBMF, Model
 from qnbmf.training import silent_trainer
 from tests.models.examples import SMALL_MODELS
 
@@ -55,6 +55,15 @@ def test_balanced_classes_bring_the_rare_one_near_the_best_possible_recall():
 def test_weights_that_mean_nothing_are_refused(class_weight, message):
     with pytest.raises(InputError, match=message):
         PartsClassifier(class_weight=class_weight).fit(*overlapping(40, 0))
+
+
+@pytest.mark.parametrize(
+    ("class_weight", "expected"), [("balanced", [1 / 3] * 3), ({2: 3}, [24 / 44, 8 / 44, 12 / 44])]
+)
+def test_a_network_that_sees_nothing_learns_the_weighted_frequencies(class_weight, expected):
+    model = FCNN((), optimizer=lambda weights: torch.optim.SGD(weights, lr=1.0), class_weight=class_weight)
+    silent_trainer(max_epochs=40).fit(model, ArrayDataModule(np.ones((36, 1)), LABELS, val_size=0, batch_size=36))
+    assert model(torch.ones(1, 1))["probabilities"][0].tolist() == pytest.approx(expected, abs=0.01)
 
 
 def test_a_model_without_classes_refuses_their_weights():
