@@ -12,8 +12,8 @@ from qnbmf.core.topk import TopK
 from qnbmf.pieces import Piece
 
 NO_REFERENCE = (
-    "This model cannot tell which samples are unusual: it was saved before qnbmf 0.3, or before its last epoch. "
-    "Train it again, or for one more epoch."
+    "This model cannot tell which samples are unusual. If it was saved before qnbmf 0.3, or before its last epoch, "
+    "train it again. With the features Patches, it also needs a head."
 )
 
 _EXPLAINED, _WITHIN_RANGE = 0.99, 0.985  # The fractions of held-out training samples that pass the two tests.

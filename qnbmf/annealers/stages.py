@@ -54,6 +54,7 @@ def beam_search(convex: Convex, correlations: Floats, start: Codes, width: int) 
     window = min(rank, _WINDOW) if rank <= WHOLE_RANK else _WINDOW * 4 // 3
     plan, rows = Pass(_FIRST_WINDOW, min(width, _FIRST_WIDTH) or _NARROW, _FIRST_SWEEPS), every
     batch.run(rows, plan)
+    first_codes = batch.codes.copy()
     for wider in _widths(width):
         rows, plan = _promising(batch, rows, plan.window, wider * window), Pass(window, wider, _MORE_SWEEPS, patience=8)
         batch.run(rows, plan)
@@ -62,6 +63,9 @@ def beam_search(convex: Convex, correlations: Floats, start: Codes, width: int) 
         crowded = np.flatnonzero(((batch.points > 0) & (batch.points < 1)).sum(axis=1) > window)
         for plan in _BENDS if width else [_QUICK_BEND]:
             batch.run(crowded, plan)
+            # Where neither a wider beam nor a bent relaxation has found anything better, little is left.
+            settled = crowded[(batch.codes[crowded] == first_codes[crowded]).all(axis=1)]
+            crowded, doubtful = np.setdiff1d(crowded, settled), np.setdiff1d(doubtful, settled)
     batch.points[doubtful] = batch.codes[doubtful]  # A tree around the best code differs much from one around x.
     batch.run(doubtful, _AROUND)
     return batch.codes, batch.proven

@@ -44,7 +44,7 @@ _BALANCED = (
     "cost of more false alarms, and the main score is balanced accuracy in place of accuracy"
 )
 _KIND = (
-    "how the rows of a table are compared. plain fits the values as they are. counts fits each row's proportions, so "
+    "how the rows of a table are compared. plain compares the rows' amounts. counts fits each row's proportions, so "
     "that a large row and a small one with the same mix get the same parts. baskets finds columns that occur together. "
     "ratings is for a table whose cells are mostly missing. By default it follows from the file's layout and its width"
 )

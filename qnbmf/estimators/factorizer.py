@@ -31,7 +31,7 @@ class BinaryFactorizer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Estima
     Args:
         n_components: The number of parts, or "auto" to try several and take the one with the best score.
         random_state: A seed, a `RandomState`, or None for NumPy's global one.
-        kind: How rows are compared. "plain" fits the values as they are. "counts" fits each row's proportions, so that
+        kind: How rows are compared. "plain" compares the rows' amounts. "counts" fits each row's proportions, so that
             a large row and a small one with the same mix get the same parts. "baskets" finds columns that occur
             together. "ratings" is for a table whose cells are mostly missing. "auto" goes by the width of X, as the
             command does.

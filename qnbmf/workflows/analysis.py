@@ -28,8 +28,8 @@ from qnbmf.workflows.survey import Survey
 
 _OTHER_VIEWS = {
     "plain": "--kind counts compares the rows' proportions instead.",
-    "counts": "--kind plain fits the values as they are.",
-    "baskets": "--kind plain fits the values as they are, and --kind counts each row's proportions.",
+    "counts": "--kind plain compares the rows' amounts instead.",
+    "baskets": "--kind plain compares the rows' amounts, and --kind counts their proportions.",
     "ratings": "--absent zero reads the missing pairs as zeros.",
 }
 

@@ -21,7 +21,7 @@ from qnbmf.schema import WIDE, Schema
 Kind: TypeAlias = Literal["plain", "counts", "baskets", "ratings"]
 
 KINDS: dict[Kind, str] = {
-    "plain": "The parts add up to the values as they are.",
+    "plain": "Rows are compared by their amounts, and not by their proportions.",
     "counts": "Rows are compared by their proportions, so a large row and a small one with the same mix are alike.",
     "baskets": "Every column counts alike, however common, and a part is a set of columns that occur together.",
     "ratings": "Most cells are missing, and the parts raise or lower each column's usual level.",
@@ -39,7 +39,8 @@ _AUGMENTED_CELLS = 2**27  # A datamodule keeps this many. Beyond, it makes the c
 _SEARCHED_SAMPLES = 150_000  # A search on all rows takes about this many QUBOs.
 _EPOCHS = 10  # Of plain alternation.
 # Starts, and steps in each. A narrow table's parts are read one by one, so they should not depend on the start.
-_SEARCH, _SUBSET_SEARCH, _TABLE_SEARCH = (1, 28), (1, 32), (4, 200)
+_SUBSET_SEARCH, _TABLE_SEARCH = (1, 32), (4, 200)
+_STEPS, _FEW_ROWS, _MOST_STEPS = 28, 1024, 112  # Otherwise. Fewer rows have more poor minima, and afford more steps.
 # Least squares on n rows leaves a squared error that is higher by about rank/n than on any number of them.
 _ROWS_PER_PART, _FEWEST_CELLS = 160, 2**23
 _SIGNED = {"signed": True, "offset": True}
@@ -224,7 +225,10 @@ def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
         length = max(2, request.epochs - 1) if request.epochs else min(40, max(10, _SEARCHED_SAMPLES // shape.samples))
         return Recipe(NBMF, arguments | {"search_epochs": length, "restarts": starts - 1}, starts * length + 1)
 
-    search, is_high_rank = _SEARCH, (request.rank or 0) > HIGH_RANK
+    search, is_high_rank = (
+        (1, min(_MOST_STEPS, max(_STEPS, _STEPS * _FEW_ROWS // shape.samples))),
+        (request.rank or 0) > HIGH_RANK,
+    )
     if shape.samples > subsets.ONE_PIECE:
         search = _SUBSET_SEARCH
         arguments |= {"momentum": 0.3}  # It also carries forward what is peculiar to a subset.
