@@ -30,6 +30,7 @@ _FILES = {
     "masks.npz": "For each photo's ID, whether each part is in each patch: an array (parts, rows, columns).",
     "unexplained.npz": "For each image's ID, how unlike the training images each place is: an array (rows, columns).",
 }
+_PURPLE = (200, 0, 220)  # Orange and blue stand for classes.
 _LISTED_ROWS, _LISTED_IMAGES = 200, 60
 
 
@@ -142,9 +143,9 @@ class Review:
             # On one scale with the threshold, so that an ordinary image stays pale.
             heat = (errors - errors.median()).clamp_min(0)
             peak = max(0.0, float(self.model.familiarity.threshold.cpu() - errors.median()))
-            uris["errors"] = pictures.evidence_layer(heat.square(), peak**2)
+            uris["errors"] = pictures.evidence_layer(heat.square(), peak**2, _PURPLE)
         if "pixel_errors" in card.pictures:
-            uris["errors"] = pictures.evidence_layer(card.pictures["pixel_errors"])
+            uris["errors"] = pictures.evidence_layer(card.pictures["pixel_errors"], colour=_PURPLE)
         if "evidence" in card.pictures:
             uris["evidence"] = pictures.evidence_layer(card.pictures["evidence"])
         return uris

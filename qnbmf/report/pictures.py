@@ -74,14 +74,14 @@ def mask_layer(mask: Tensor) -> str:
     return _encoded(Image.fromarray(np.dstack([0 * opacity, opacity]).astype(np.uint8)), "png")
 
 
-def evidence_layer(evidence: Tensor, peak: float = 0.0) -> str:
+def evidence_layer(evidence: Tensor, peak: float = 0.0, colour: tuple[int, int, int] = _FOR) -> str:
     """Return a layer that is orange where `evidence` (rows, columns) is positive, and blue where it is negative.
 
-    The colour is full at the largest magnitude, or at `peak` if that is larger.
+    The colour is full at the largest magnitude, or at `peak` if that is larger. `colour` replaces the orange.
     """
     values = evidence.cpu().double().numpy()[..., None]
     opacity = 16 * (14 * np.abs(values) / max(np.abs(values).max(), peak, math.ulp(1))).round()
-    layer = Image.fromarray(np.dstack([np.where(values > 0, _FOR, _AGAINST), opacity]).astype(np.uint8))
+    layer = Image.fromarray(np.dstack([np.where(values > 0, colour, _AGAINST), opacity]).astype(np.uint8))
     layer.thumbnail((_SMALL, _SMALL))
     return _encoded(layer, "png")
 

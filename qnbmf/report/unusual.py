@@ -79,8 +79,8 @@ class Tally:
         """A sentence that counts the unusual samples."""
         text = f"Unusual samples: {self.unusual:,} of {self.count:,} ({percent(self.unusual / max(1, self.count))})."
         if not self.is_beyond_chance:
-            return f"{text} Data like the training data has up to {EXPECTED:.0%}."
-        return f"{text} Data like the training data has under {EXPECTED:.0%}, so do not rely on the answers for them."
+            return f"{text} Up to {EXPECTED:.0%} is normal."
+        return f"{text} Up to {EXPECTED:.0%} is normal. Do not rely on the answers for unusual samples."
 
     def column_notes(self) -> list[str]:
         """Return a sentence on each of the columns that are most often out of range."""
