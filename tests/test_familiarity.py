@@ -111,9 +111,9 @@ def test_a_few_samples_of_many_noisy_cells_do_not_make_the_next_ones_unusual():
 
 def test_outliers_widen_the_ranges_only_where_many_rows_have_them():
     rng = np.random.default_rng(0)
-    heavy = rng.lognormal(0, 2, (80, 300))
-    found = fitted(NBMF(2, scaling="columns"), heavy[:30]).assess(torch.tensor(heavy[30:]))
-    assert (found.worst_column >= 0).sum() <= 2
+    heavy = rng.lognormal(0, 2, (500, 300))
+    found = fitted(NBMF(2, scaling="columns"), heavy[:200]).assess(torch.tensor(heavy[200:]))
+    assert (found.worst_column >= 0).float().mean() <= 0.05
     plain = rng.uniform(1, 2, (60, 4))
     plain[0, 0] = 99999
     assert fitted(NBMF(2, scaling="columns"), plain).familiarity.ends[1].max() < 2

@@ -152,8 +152,6 @@ class Estimator(BaseEstimator):
         result = analyse(SourceDataModule(Source(schema, samples), seed=self._seed()), request)
         result.model.missing_allowed |= not schema.is_image  # New rows may have gaps even if these had none.
         self.notes_ = self.notes_ + result.outliers + result.giveaways
-        for note in result.giveaways:
-            warnings.warn(note, stacklevel=4)
         return result
 
     def _device_for(self, X: Any) -> torch.device:

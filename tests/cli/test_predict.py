@@ -169,11 +169,8 @@ def test_the_clusterer_scores_samples_in_their_own_units():
 
 def test_a_column_that_gives_the_label_away_is_named_by_the_estimator():
     old = customers(100, 0)
-    with pytest.warns(UserWarning, match='"refund" alone'):
-        fitted = PartsClassifier(max_iter=1).fit(
-            old[["charges"]].assign(refund=2.5 * (old.label == "leaves")), old.label
-        )
-    assert any("refund" in note for note in fitted.notes_)
+    table = old[["charges"]].assign(refund=2.5 * (old.label == "leaves"))
+    assert any('"refund" alone' in note for note in PartsClassifier(max_iter=1).fit(table, old.label).notes_)
 
 
 def test_parts_that_are_whole_images_flag_a_stain_and_show_where():

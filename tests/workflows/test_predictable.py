@@ -135,9 +135,10 @@ def test_a_sparse_table_is_never_made_dense_as_a_whole(monkeypatch):
     monkeypatch.setattr(samples, "_DENSE_CELLS", 0)
     densified, toarray = [], sparse.csr_array.toarray
     monkeypatch.setattr(sparse.csr_array, "toarray", lambda own: densified.append(own.shape) or toarray(own))
+    monkeypatch.setattr("qnbmf.workflows.giveaways._MOST_CELLS", 0)
     labels = groups.argmax(axis=1)
     assert PartsClassifier(random_state=0, n_components=3).fit(table, labels).score(table, labels) == 1
-    assert not densified
+    assert densified == [(50, table.shape[1])]  # The few rows in which a column is checked for giving the label away.
     table.data[5] = np.nan
     monkeypatch.setattr("qnbmf.workflows.filling._MOST_SAMPLES", 60)
     for kind in ("plain", "counts"):
