@@ -195,7 +195,7 @@ def measure_fits(options):
 
 
 def time_fits(options):
-    header("Data and method", "The fit", "Codes of all rows", "Relative error", "Its fit over ours")
+    header("Data and method", "The fit", "Codes of all rows", "Relative error", "Its time ÷ ours")
     ours, theirs = measure_fits(options), in_release(measure_fits, options)
     for name, (samples, rank) in factorizer_inputs(options).items():
         row(f"**{name}**", "", "", "", "")
