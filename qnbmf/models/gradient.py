@@ -78,4 +78,4 @@ class GradientClassifier(Model):
             return None
         class_weights.check_names(self.class_weight, self.schema.class_names)
         counts = self.training_data.class_counts(self.schema.classes)
-        return class_weights.by_class(self.class_weight, self.schema.class_names, counts).to(self.device, self.dtype)
+        return class_weights.by_class(self.class_weight, self.schema.class_names, counts).to(next(self.parameters()))
