@@ -12,6 +12,7 @@ from qnbmf.errors import InputError
 from qnbmf.heads import class_weights
 from qnbmf.heads.class_weights import ClassWeight
 from qnbmf.models.base import Model, Outputs
+from qnbmf.preprocessing.scaling import Scaling
 from qnbmf.qubo import derive_seed
 
 
@@ -30,8 +31,8 @@ class GradientClassifier(Model):
     takes_autocast = True
     make_optimizer: Any = torch.optim.Adam
 
-    def __init__(self, *positional: Any, class_weight: ClassWeight = None, **settings: Any) -> None:
-        super().__init__(*positional, **settings)
+    def __init__(self, scaling: Scaling = "max", seed: int | None = None, *, class_weight: ClassWeight = None) -> None:
+        super().__init__(scaling, seed)
         self.class_weight = class_weights.checked(class_weight)
         if self.class_weight is not None:
             self.hparams["class_weight"] = self.class_weight
