@@ -40,7 +40,8 @@ _SEARCHED_SAMPLES = 150_000  # A search on all rows takes about this many QUBOs.
 _EPOCHS = 10  # Of plain alternation.
 # Starts, and steps in each. A narrow table's parts are read one by one, so they should not depend on the start.
 _SUBSET_SEARCH, _TABLE_SEARCH = (1, 32), (4, 200)
-_STEPS, _FEW_ROWS, _MOST_STEPS = 28, 1024, 112  # Otherwise. Fewer rows have more poor minima, and afford more steps.
+# The steps for other data. With few rows, in all and for each part, there are more poor minima, and steps are cheap.
+_STEPS, _MOST_STEPS, _FEW_ROWS, _FEW_PER_PART = 28, 112, 1024, 26
 # Least squares on n rows leaves a squared error that is higher by about rank/n than on any number of them.
 _ROWS_PER_PART, _FEWEST_CELLS = 160, 2**23
 _SIGNED = {"signed": True, "offset": True}
@@ -225,10 +226,9 @@ def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
         length = max(2, request.epochs - 1) if request.epochs else min(40, max(10, _SEARCHED_SAMPLES // shape.samples))
         return Recipe(NBMF, arguments | {"search_epochs": length, "restarts": starts - 1}, starts * length + 1)
 
-    search, is_high_rank = (
-        (1, min(_MOST_STEPS, max(_STEPS, _STEPS * _FEW_ROWS // shape.samples))),
-        (request.rank or 0) > HIGH_RANK,
-    )
+    rank = request.rank or 1
+    is_high_rank = rank > HIGH_RANK
+    search = 1, min(_MOST_STEPS, max(_STEPS, _STEPS * min(_FEW_ROWS, _FEW_PER_PART * rank) // shape.samples))
     if shape.samples > subsets.ONE_PIECE:
         search = _SUBSET_SEARCH
         arguments |= {"momentum": 0.3}  # It also carries forward what is peculiar to a subset.
@@ -239,7 +239,7 @@ def _for_cells(request: Request, shape: Shape, brief: bool) -> Recipe:
     arguments |= {"subset_steps": steps, "restarts": starts - 1, "optimizer": CoordinateDescent, "steps": 10}
     if brief:
         return Recipe(NBMF, arguments | {"subset_steps": 12, "restarts": min(1, starts - 1)}, 1)
-    enough = max(_ROWS_PER_PART * (request.rank or 1), _FEWEST_CELLS // shape.schema.features, subsets.ONE_PIECE + 1)
+    enough = max(_ROWS_PER_PART * rank, _FEWEST_CELLS // shape.schema.features, subsets.ONE_PIECE + 1)
     if request.epochs is None and shape.samples > enough:
         return Recipe(NBMF, arguments, 1, {"train_size": enough})
     return Recipe(NBMF, arguments, 1 if is_high_rank else 2)
