@@ -5,7 +5,6 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
 from sklearn.datasets import load_breast_cancer, load_digits
 from sklearn.metrics import roc_auc_score
 
@@ -120,7 +119,7 @@ def test_outliers_widen_the_ranges_only_where_many_rows_have_them():
 
 
 def test_sparse_batches_are_assessed_as_dense_ones():
-    counts = sparse.random_array((200, 30), density=0.2, rng=0).toarray() * 9
+    counts = np.random.default_rng(0).uniform(-36, 9, (200, 30)).clip(0)
     model, new = fitted(NBMF(4, steps=10), counts[:150]), torch.tensor(counts[150:]).float()
     new[:5, 7] = 500
     for own, expected in zip(model.assess(new.to_sparse()), model.assess(new), strict=True):

@@ -260,7 +260,7 @@ def _relative_variances(samples: Samples) -> tuple[Tensor, Tensor]:
 def _preparation(
     rows: Matrix, labels: Labels, schema: Schema, seed: int, weights: ClassWeight
 ) -> Callable[[Matrix], Matrix]:
-    """Return a map to rows of variance 1 without missing or wild cells. A table goes on a log scale if it helps."""
+    """Return a map to rows of variance 1 without gaps or outliers. A table goes on a log scale if it helps."""
     fill = SimpleImputer(keep_empty_features=True).fit(rows).transform if schema.has_missing else np.asarray
     rows = fill(rows)
     if schema.is_image:

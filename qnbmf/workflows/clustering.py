@@ -65,7 +65,7 @@ def cluster(job: Job, backend: Backend, asked: dict[str, Any]) -> Clustering:
 
     with staged(job.out, job.overwrite) as folder:
         clusters = _train_and_assign(model, data, recipe, folder)
-        values = outliers.clamped(values, model.scaler.limits)  # Or one wild cell would move a centre.
+        values = outliers.clamped(values, model.scaler.limits)  # Or one outlier would move a centre.
         with activity("Running scikit-learn's k-means"):
             result = _compared(job.title, model, samples, values, clusters)
         result.notes.extend([*notes, *outlier_notes(model, samples), *_remarks(model, result, recipe.epochs)])
