@@ -61,6 +61,7 @@ def run(command: str, arguments: list[str]) -> None:
     check_folder(out, options.overwrite, vars(options), command)
 
     from qnbmf.core.state import check_rank
+    from qnbmf.datamodules.wording import writable
     from qnbmf.training import named_device
     from qnbmf.workflows import results
     from qnbmf.workflows.job import Job
@@ -83,7 +84,7 @@ def run(command: str, arguments: list[str]) -> None:
     )
     sizes = {"train_size": options.train_size, "test_size": options.test_size}
     data = open_data(options.path, options, seed=options.seed, **sizes)
-    title = name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+    title = writable(name)
     network = None if options.backbone.lower() == "none" else options.backbone
     _print_summary(results.run(Job(title, data, out, options.overwrite, request, network, options.weights)))
     print(f"Report: {out / 'report.html'}")

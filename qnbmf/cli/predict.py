@@ -1,7 +1,6 @@
 """`qnbmf predict`. Lightning takes seconds to import, so the plain command on a model of tables does without it."""
 
 import argparse
-import itertools
 import sys
 from pathlib import Path
 from typing import Any
@@ -47,13 +46,13 @@ def _predict(model: Predictor, checkpoint: dict[str, Any], source: str, result: 
     result.check([Review.FILE])
     new = read_new(source, checkpoint, model.schema, not model.inlet.nonnegative)
     samples, review = new.samples.suited_to(model.inlet), Review(model, new.new_categories)
-    edges, names = [*range(0, len(samples), samples.large_batch), len(samples)], samples.names
+    size, names = samples.large_batch, samples.names
     with result.writing() as stage:
         files = PredictionFiles(stage, result)
-        for start, stop in tracked(list(itertools.pairwise(edges)), "Predicting"):
-            batch, ids = samples[start:stop][0], names[start:stop].tolist()
+        for start in tracked(range(0, len(samples), size), "Predicting"):
+            batch, ids = samples[start : start + size][0], names[start : start + size].tolist()
             outputs = model.predict(batch)
-            files.add(ids, review.add(ids, np.arange(start, stop), batch, outputs), outputs)
+            files.add(ids, review.add(ids, start + np.arange(len(ids)), batch, outputs), outputs)
         review.finish(files, source, new.notes)
     sys.stderr.writelines(f"{note}\n" for note in [*new.notes, *review.findings])
     print_results({"wrote": " ".join(str(result.path / file) for file in files.names)})

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from qnbmf.datamodules.image_formats import SUFFIXES
-from qnbmf.datamodules.wording import counted, listed, natural
+from qnbmf.datamodules.wording import counted, listed, natural, writable
 from qnbmf.errors import InputError
 from qnbmf.progress import activity
 from qnbmf.schema import Schema
@@ -52,7 +52,7 @@ def find_images(root: Path, notes: list[str]) -> list[Path]:
 
 def ids_of(files: list[Path], notes: list[str]) -> list[str]:
     """Return each path as text that any page or CSV file can hold."""
-    ids = [file.as_posix().encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace") for file in files]
+    ids = [writable(file.as_posix()) for file in files]
     if escaped := [name for name, file in zip(ids, files, strict=True) if name != file.as_posix()]:
         notes.append(f"Wrote bytes that are not UTF-8 as \\x.. in {counted(len(escaped), 'name')}: {listed(escaped)}.")
     return ids

@@ -20,6 +20,11 @@ def quoted(name: object) -> str:
     return f'"{text[:_LONGEST]}…"' if len(text) > _LONGEST else f'"{text}"'
 
 
+def writable(name: str) -> str:
+    """Return a file's `name` with any bytes that are not UTF-8 spelt out, so that it can be written as text."""
+    return name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+
+
 def listed(names: Sequence[object] | NDArray[Any]) -> str:
     """Return the first few `names` in quotes, and the number of the rest."""
     rest = f" and {len(names) - _SHOWN:,} more" if len(names) > _SHOWN else ""

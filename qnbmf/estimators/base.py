@@ -79,7 +79,8 @@ class Estimator(BaseEstimator):
         samples, scores = samples.suited_to(self.model_), []
         for some in np.split(indices, range(samples.large_batch, len(indices), samples.large_batch)):
             own = {name: values[some] for name, values in outputs.items()}
-            scores.append(tally.add(self.model_, samples[some][0], own, some).unfamiliarity.numpy())
+            batch = self.model_.inlet(samples[some][0], torch.device("cpu"))
+            scores.append(tally.add(self.model_, batch, own, some).unfamiliarity.numpy())
         return np.concatenate(scores)
 
     def _validated(self, X: Any, *, reset: bool) -> Any:

@@ -15,6 +15,7 @@ from qnbmf.report.browser import Chunk, Details
 from qnbmf.report.findings import Findings
 from qnbmf.report.formats import rounded
 from qnbmf.report.parts import feature_names, prominence
+from qnbmf.report.reasons import evidence_for_later_class
 from qnbmf.report.spreadsheet import short
 
 OTHER_TERMS = ("brightness", "bias")  # Of a margin, beside its parts or features. A model has some.
@@ -55,7 +56,7 @@ def decision(found: Outputs) -> dict[str, Any]:
 
 def evidence(found: Outputs) -> str:
     """Return one sample's map of evidence. Of its two classes the later is orange, as in templates/sample.js."""
-    return pictures.evidence_layer(found["evidence"] * (found["predicted"] - found["rival"]).sign())
+    return pictures.evidence_layer(evidence_for_later_class(found))
 
 
 def weightiest(contributions: Tensor) -> list[int]:

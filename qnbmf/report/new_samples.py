@@ -14,10 +14,11 @@ from torch import Tensor
 from qnbmf import distributed
 from qnbmf.chain import Outputs
 from qnbmf.datamodules.samples import NewCategories
+from qnbmf.datamodules.wording import writable
 from qnbmf.familiarity import NO_REFERENCE
 from qnbmf.predictor import Trained
 from qnbmf.report.predictions import PredictionFiles, Tables, answers
-from qnbmf.report.reasons import reason_table
+from qnbmf.report.reasons import evidence_for_later_class, reason_table
 from qnbmf.report.spreadsheet import short
 from qnbmf.report.standalone import render_template
 from qnbmf.report.unusual import EXPECTED, Tally
@@ -70,7 +71,7 @@ class Review:
         if "reasons" in outputs:
             tables["reasons.csv"] = reason_table(self.schema, values, outputs)
         if self.tally is not None:
-            found = self.tally.add(self.model, samples, outputs, indices)
+            found = self.tally.add(self.model, values, outputs, indices)
             scores, causes = found.unfamiliarity, self.tally.causes(found, indices)
             columns = map(short, found.unexplained.tolist()), found.unusual.int().tolist(), map(short, scores.tolist())
             rows = [list(row) for row in zip(*columns, causes, strict=True)]
@@ -78,8 +79,8 @@ class Review:
         self._count += len(samples)
         self._answers.update(row[0] for row in tables.get("predictions.csv", ([], []))[1])
         grids: Outputs = {name: outputs[name] for name in ("error_maps", "pixel_errors") if name in outputs}
-        if "evidence" in outputs:  # Of two classes the later is orange, as in the other reports.
-            grids["evidence"] = outputs["evidence"] * (outputs["predicted"] - outputs["rival"]).sign()[:, None, None]
+        if "evidence" in outputs:
+            grids["evidence"] = evidence_for_later_class(outputs)
         for sample in scores.argsort(descending=True, stable=True)[: self._most].tolist():
             lines = {file: dict(zip(header, rows[sample], strict=True)) for file, (header, rows) in tables.items()}
             pictures = {name: own[sample].cpu().clone() for name, own in grids.items()}
@@ -97,7 +98,7 @@ class Review:
         if distributed.world_size() > 1:
             self._join()
         if distributed.rank() == 0:
-            title = Path(source).name.encode("utf-8", "surrogateescape").decode("utf-8", "backslashreplace")
+            title = writable(Path(source).name)
             (files.stage / self.FILE).write_text(self._page(title or source, notes, files.names), "utf-8")
         files.names.append(self.FILE)
 

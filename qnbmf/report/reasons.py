@@ -38,6 +38,11 @@ def reason_table(schema: Schema, values: Tensor, outputs: Outputs) -> tuple[list
     return ["prediction", "rival", "margin", *header, "rest"], rows
 
 
+def evidence_for_later_class(outputs: Outputs) -> Tensor:
+    """Return the "evidence" of a sample or a batch, positive for the later of its two classes. Pages show it orange."""
+    return outputs["evidence"] * (outputs["predicted"] - outputs["rival"]).sign()[..., None, None]
+
+
 def _columns(schema: Schema, values: Tensor, reasons: Tensor) -> tuple[list[list[str]], list[list[Any]]]:
     """Return the name of each column in `reasons`, and each sample's value there: a number, or a category."""
     names = [[""] * reasons.shape[1] for _ in reasons]

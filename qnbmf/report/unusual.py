@@ -39,17 +39,20 @@ class Tally:
         self._out_of_range = torch.zeros(model.schema.features, dtype=torch.int64)
         self._ends = torch.full((2, model.schema.features), -torch.inf, dtype=torch.float64)  # As `cells.ends`.
 
-    def add(self, model: Trained, samples: Tensor, outputs: Outputs, indices: np.ndarray) -> Assessment:
-        """Return how familiar `samples` are to `model`, given its `outputs` and their `indices` in the data."""
-        found = Assessment(*(values.cpu() for values in model.assess(samples, outputs)))
+    def add(self, model: Trained, values: Tensor, outputs: Outputs, indices: np.ndarray) -> Assessment:
+        """Return how familiar samples are to `model`, given its `outputs` and their `indices` in the data.
+
+        `values` are the samples as the model's `inlet` returns them, on the CPU.
+        """
+        found = Assessment(*(own.cpu() for own in model.assess(values, outputs)))
         for column in self.new_categories:
             is_new = torch.from_numpy(np.isin(indices, column.rows))
             found.unfamiliarity[is_new] = found.unfamiliarity[is_new].clamp_min(_NEW_CATEGORY)
-        self.count += len(samples)
+        self.count += len(values)
         self.unusual += int(found.unusual.sum())
         self._out_of_range += found.out_of_range
         if self._usual.numel():
-            self._ends = self._ends.maximum(cells.ends(model.inlet(samples, torch.device("cpu"))))
+            self._ends = self._ends.maximum(cells.ends(values))
         return found
 
     def causes(self, found: Assessment, indices: np.ndarray) -> list[str]:
@@ -78,9 +81,8 @@ class Tally:
     def summary(self) -> str:
         """A sentence that counts the unusual samples."""
         text = f"Unusual samples: {self.unusual:,} of {self.count:,} ({percent(self.unusual / max(1, self.count))})."
-        if not self.is_beyond_chance:
-            return f"{text} Up to {EXPECTED:.0%} is normal."
-        return f"{text} Up to {EXPECTED:.0%} is normal. Do not rely on the answers for unusual samples."
+        advice = " Do not rely on the answers for unusual samples." if self.is_beyond_chance else ""
+        return f"{text} Up to {EXPECTED:.0%} is normal.{advice}"
 
     def column_notes(self) -> list[str]:
         """Return a sentence on each of the columns that are most often out of range."""
