@@ -24,6 +24,7 @@ from qnbmf.qubo import derive_seed
 from qnbmf.schema import Schema, large_batch
 
 _EPOCHS = 10
+_WHOLE_FLOAT32 = 2**24  # Beyond this, float32 skips whole numbers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,7 +161,7 @@ def _chunks(rows: Tensor, size: int | None) -> Iterator[Tensor]:
 def _as_tensor(values: Any, name: str, exact: bool = False) -> Tensor:
     """Return a matrix of floats, coalesced if it is sparse, without a copy where none is needed.
 
-    Whole numbers become float64 if they must stay `exact`.
+    Whole numbers become float64 if they must stay `exact`, or if they are so large that float32 would round them.
     """
     if scipy.sparse.issparse(values):
         matrix = scipy.sparse.coo_array(values)
@@ -174,4 +175,5 @@ def _as_tensor(values: Any, name: str, exact: bool = False) -> Tensor:
     if values.ndim != 2 or not values.shape[1]:
         raise InputError(f"{name} must be a matrix with a column for each feature, not of shape {tuple(values.shape)}.")
     values = values.detach() if values.layout == torch.strided else values.detach().to_sparse_coo().coalesce()
-    return cells.as_floats(values, exact)
+    is_large = not values.is_floating_point() and bool((cells.stored(values).float().abs() >= _WHOLE_FLOAT32).any())
+    return cells.as_floats(values, exact or is_large)

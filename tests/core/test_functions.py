@@ -88,6 +88,12 @@ def test_encode_finds_the_nearest_sum_and_answers_in_kind(kind):
     np.testing.assert_array_equal(codes, all_codes(5)[nearest])
 
 
+def test_encode_does_not_round_large_whole_numbers():
+    codes, basis = all_codes(3).astype(np.int64), np.array([[1, 0], [2, 1], [4, 3]])
+    offset = np.full(2, 1_700_000_000)
+    np.testing.assert_array_equal(encode(codes @ basis + offset, basis, offset=offset), codes)
+
+
 def test_online_learning_is_ahead_after_one_pass():
     def error(online):
         found = factorize(DIGITS, 12, epochs=1, batch_size=100, start="random", steps=20, online=online)
