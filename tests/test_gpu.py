@@ -195,9 +195,8 @@ def test_every_model_trains_resumes_and_predicts_on_the_gpu_as_on_the_cpu(name, 
     for metric, value in scores["cpu"].items():
         if "seconds" not in metric:
             assert scores["gpu"][metric] == pytest.approx(value, rel=0.1, abs=0.08), metric
-    if isinstance(model, models.NBMF | models.GradientClassifier):  # Its pickle opens without a GPU.
-        model.trainer = None
-        HostPickler(io.BytesIO()).dump(model)
+    model.trainer = None
+    HostPickler(io.BytesIO()).dump(model)  # Its pickle opens without a GPU.
     loaded = models.Model.load_from_checkpoint(path)
     for key, values in loaded(data.splits["predict"][:][0]).items():
         assert torch.isclose(values.float(), outputs[key].float(), atol=1e-2).float().mean() > 0.98

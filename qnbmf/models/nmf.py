@@ -106,6 +106,10 @@ class NMF(Factorization):
         self.add_training_error(self._statistics, self._statistics.column_errors(stacked(self.basis, None)))
         self.end_epoch()
 
+    def on_train_end(self) -> None:
+        super().on_train_end()
+        self._statistics.leave_device()
+
     def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
         super().on_save_checkpoint(checkpoint)
         for name, values in (("codes", self.codes), ("fingerprints", self._fingerprints)):
