@@ -12,13 +12,15 @@ from qnbmf.heads.base import Contest, Encoder, Head, HeldOut, Sizes
 from qnbmf.heads.held_out import held_out_residuals
 from qnbmf.training_set import TrainingSet
 
-_REST = 0.3  # The variance that the prior gives a score through pooled entries of no part, where the parts give 1.
+# The variances that the prior may give a score through pooled entries of no part, where the parts give 1.
+_RESTS = (0.0, 0.3, 1.0)
 
 
 class Ridge(Head):
     """Classifies by ridge regression on the codes. It suits few samples, and each part's share of a decision is exact.
 
-    Unless the codes are pooled in several windows, the regression's prior gives similar parts similar weights.
+    Unless the codes are pooled in several windows, the regression's prior gives similar parts similar weights. Anything
+    else that the features pool, such as a photo's worst patches, counts as much as makes the labels likeliest.
 
     Args:
         ridge: How strongly the weights are pulled toward zero. Raise it for noisy labels.
@@ -57,20 +59,21 @@ class Ridge(Head):
         emphasis, uses = distributed.all_reduce(sums).cpu()
         parts = encode.coder.basis.double().cpu() * (emphasis / uses.clamp_min(1e-9)).exp()[:, None]
         targets = functional.one_hot(classes, self.weights.shape[1]).double()
+        targets -= targets.mean(dim=0)
         groups = data.census.groups(data.seed).cpu()
-        prior = self._prior(pooled, parts)
-        weights, held_out = fit_linear(pooled, targets - targets.mean(dim=0), prior, self.ridge, groups)
+        weights, held_out = fit_linear(pooled, targets, self._prior(pooled, targets, parts), self.ridge, groups)
         self.weights = weights.to(self.weights)
         originals = data.census.shuffled_order(data.seed).cpu().argsort(stable=True)[:: data.census.views]
         encode.features.last.remember(pooled[originals], groups[originals])
         return held_out, classes
 
-    def _prior(self, pooled: Tensor, parts: Tensor) -> Tensor:
+    def _prior(self, pooled: Tensor, targets: Tensor, parts: Tensor) -> Tensor:
         """Return the covariance of the weights on `pooled`, whose first entries belong to the `parts`."""
         if self.windows > 1:
             return _free_prior(pooled)
-        areas, rest = pooled[:, : self.rank], pooled[:, self.rank :]
-        return torch.block_diag(part_prior(areas, parts), _REST * _free_prior(rest))
+        of_parts, of_rest = part_prior(pooled[:, : self.rank], parts), _free_prior(pooled[:, self.rank :])
+        priors = [torch.block_diag(of_parts, variance * of_rest) for variance in (_RESTS if len(of_rest) else [0])]
+        return max(priors, key=lambda prior: log_marginal_likelihood(pooled, targets, prior, self.ridge))
 
     def forward(self, encoded: Encoded, coder: Coder) -> Tensor:
         return encoded.pooled.double() @ self.weights.double()
@@ -100,6 +103,17 @@ def fit_linear(features: Tensor, targets: Tensor, prior: Tensor, ridge: float, g
     weights, (variances, axes) = posterior @ (features.T @ targets), torch.linalg.eigh(posterior)
     whitened = features @ (axes * variances.clamp_min(0).sqrt())
     return weights, targets - held_out_residuals(whitened, targets - features @ weights, groups)
+
+
+def log_marginal_likelihood(features: Tensor, targets: Tensor, prior: Tensor, ridge: float) -> float:
+    """Return how likely the `targets` are under the model of `fit_linear`, up to a constant.
+
+    Each column of them is normal, with the covariance s(features @ prior @ featuresᵀ + ridge · I) for the best s.
+    """
+    system = prior @ (features.T @ features) + ridge * torch.eye(len(prior)).to(prior)
+    residuals = targets - features @ torch.linalg.solve(system, prior @ (features.T @ targets))
+    misfit = (targets * residuals).sum().clamp_min(1e-300).log()
+    return -float(targets.numel() * misfit + targets.shape[1] * torch.linalg.slogdet(system).logabsdet) / 2
 
 
 def _free_prior(features: Tensor) -> Tensor:

@@ -6,13 +6,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from scipy.optimize import minimize_scalar
+from scipy.stats import multivariate_normal
 from sklearn.base import clone
 
 from qnbmf.annealers import ExactSolver
 from qnbmf.datamodules import ArrayDataModule
 from qnbmf.errors import InputError
 from qnbmf.estimators import PartsClassifier
-from qnbmf.heads.ridge import fit_linear
+from qnbmf.heads.ridge import fit_linear, log_marginal_likelihood
 from qnbmf.models import ConceptNBMF, Model, PatchNBMF
 from qnbmf.training import silent_trainer
 from tests.photos.examples import pictures, tiny_module
@@ -43,6 +45,20 @@ def test_held_out_scores_are_those_of_a_fit_without_the_group(seed, count):
     torch.testing.assert_close(
         held_out, torch.stack([x @ ridge(groups != g) for x, g in zip(features, groups, strict=True)])
     )
+
+
+@given(st.integers(0, 1000))
+def test_the_marginal_likelihood_compares_priors_as_the_normal_density_does(seed):
+    rng = np.random.default_rng(seed)
+    features, targets, roots = rng.normal(size=(9, 4)), rng.normal(size=(9, 2)), rng.normal(size=(2, 4, 3))
+
+    def density(root):
+        shape = features @ root @ root.T @ features.T + 0.3 * np.eye(9)
+        best = minimize_scalar(lambda log: -multivariate_normal(cov=np.exp(log) * shape).logpdf(targets.T).sum())
+        return -best.fun
+
+    first, second = (log_marginal_likelihood(*map(torch.tensor, (features, targets, r @ r.T)), 0.3) for r in roots)
+    assert first - second == pytest.approx(density(roots[0]) - density(roots[1]), abs=1e-6)
 
 
 def test_contributions_add_up_to_the_margin_and_lie_on_the_object():
