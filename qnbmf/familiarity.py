@@ -10,13 +10,15 @@ from qnbmf import cells
 from qnbmf.core import streams
 from qnbmf.core.topk import TopK
 from qnbmf.pieces import Piece
+from qnbmf.proportions import Proportions
 
 NO_REFERENCE = (
     "This model cannot tell which samples are unusual. If it was saved before qnbmf 0.3, or before its last epoch, "
     "train it again. With the features Patches, it also needs a head."
 )
 
-_EXPLAINED, _WITHIN_RANGE = 0.99, 0.985  # The fractions of held-out training samples that pass the two tests.
+# The fractions of held-out training samples that pass the three tests.
+_EXPLAINED, _WITHIN_RANGE, _IN_PROPORTION = 0.99, 0.985, 0.995
 _LEAST_THRESHOLD = 0.02  # However closely the training samples are fitted, one that leaves less is not unusual.
 _LEAST_TOLERANCE = 0.1
 _MOST_LEVERAGE = 0.95
@@ -29,15 +31,18 @@ class Assessment(NamedTuple):
 
     Attributes:
         unexplained: Each sample's squared error, as a fraction of the training samples' variation.
-        unfamiliarity: The larger of `unexplained` over its threshold and of the sample's worst `excess`.
+        unfamiliarity: The sample's worst result in the tests, in multiples of that test's limit.
         worst_column: For a sample with a value that is out of range, the feature that is furthest out, and else −1.
         out_of_range: For each feature, the number of samples in which it is out of range.
+        disproportionate: For a sample whose values are all in range, any feature that is out of proportion to the
+            others, and else −1.
     """
 
     unexplained: Tensor
     unfamiliarity: Tensor
     worst_column: Tensor
     out_of_range: Tensor
+    disproportionate: Tensor
 
     @property
     def unusual(self) -> Tensor:
@@ -46,7 +51,7 @@ class Assessment(NamedTuple):
 
 
 class Familiarity(Piece):
-    """Tests a sample in two ways: by what the parts leave unexplained, and by each value against its column's range.
+    """Tests a sample by what the parts leave unexplained, by its columns' ranges, and by its amounts' `Proportions`.
 
     Attributes:
         centre: For a model without parts, the mean of the scaled training samples, from which errors are measured.
@@ -71,6 +76,7 @@ class Familiarity(Piece):
         self.register_buffer("threshold", torch.zeros(()))
         self.register_buffer("ends", torch.zeros(3, 0, dtype=torch.float64))
         self.register_buffer("tolerance", torch.ones(()))
+        self.proportions = Proportions()
 
     @property
     def is_fitted(self) -> bool:
@@ -89,7 +95,7 @@ class Familiarity(Piece):
         self.fit_errors(errors * (len(rows) / max(1, len(rows) - 1)) ** 2, errors.mean())
 
     def fit_ranges(self, values: Tensor, tamed: Tensor) -> None:
-        """Set the columns' ranges from the dense `values` of some training samples, in the user's units.
+        """Set the ranges and proportions from the dense `values` of some training samples, in the user's units.
 
         `tamed` are the same without their outliers. Those do not widen a range, unless they are too common to flag.
         """
@@ -106,8 +112,8 @@ class Familiarity(Piece):
         for end, own, theirs in zip(torch.eye(3, dtype=torch.bool, device=values.device), ends, holders, strict=True):
             # Held out, only the sample that holds an end lies outside the range of the others.
             worst.scatter_reduce_(0, theirs, _beyond(own, *torch.where(end[:, None], next_ends, ends)), "amax")
-        margin = 2 if len(values) * (1 - _WITHIN_RANGE) < 1 else 1  # So few samples cannot show that quantile.
-        self.tolerance.fill_(max(_LEAST_TOLERANCE, margin * _upper_quantile(worst, _WITHIN_RANGE)))
+        self.tolerance.fill_(max(_LEAST_TOLERANCE, _tolerance(worst, _WITHIN_RANGE)))
+        self.proportions.tolerance.fill_(_tolerance(self.proportions.fit(values), _IN_PROPORTION))
 
     def distances(self, rows: Tensor) -> Tensor:
         """Return the squared distance of each of the scaled `rows` from the `centre`, over its known cells."""
@@ -122,7 +128,14 @@ class Familiarity(Piece):
             excess = self.excess(values)
             counts = cells.counts(values, excess > 1)
             worst, column = _row_maxima(values, excess)
-        return Assessment(unexplained, worst.maximum(unexplained / self.threshold), column.where(worst > 1, -1), counts)
+        disproportion, blamed = self.proportions(values)
+        return Assessment(
+            unexplained,
+            torch.stack([unexplained / self.threshold, worst, disproportion]).amax(dim=0),
+            column.where(worst > 1, -1),
+            counts,
+            blamed.where((disproportion > 1) & (worst <= 1), -1),
+        )
 
     def excess(self, values: Tensor) -> Tensor:
         """Return how far each stored cell of `values` lies outside its column's range, over the tolerance."""
@@ -193,6 +206,11 @@ def _row_maxima(values: Tensor, excess: Tensor) -> tuple[Tensor, Tensor]:
     worst = excess.new_zeros(len(values)).scatter_reduce_(0, rows, excess, "amax")
     is_worst = excess == worst[rows]
     return worst, rows.new_zeros(len(values)).scatter_reduce_(0, rows[is_worst], columns[is_worst], "amax")
+
+
+def _tolerance(held_out: Tensor, fraction: float) -> float:
+    """Return the limit that a `fraction` of samples pass. It is doubled if those `held_out` are too few to show it."""
+    return _upper_quantile(held_out, fraction) * (2 if len(held_out) * (1 - fraction) < 1 else 1)
 
 
 def _upper_quantile(values: Tensor, fraction: float) -> float:

@@ -6,12 +6,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from sklearn.datasets import load_breast_cancer, load_digits
+from sklearn.linear_model import Ridge
 from sklearn.metrics import roc_auc_score
 
 from qnbmf.datamodules import ArrayDataModule, DigitsDataModule
 from qnbmf.errors import InputError
 from qnbmf.familiarity import Draw, Familiarity, held_out_errors
 from qnbmf.models import NBMF, ClasswiseNBMF, Model
+from qnbmf.proportions import Proportions
 from qnbmf.training import silent_trainer
 from tests.models.examples import SMALL_MODELS
 
@@ -62,6 +64,38 @@ def test_the_tolerance_is_that_of_ranges_without_each_row(seed):
 
     (familiarity := Familiarity()).fit_ranges(torch.tensor(values), torch.tensor(values))
     assert float(familiarity.tolerance) == pytest.approx(2 * max(map(excess, range(30))), rel=1e-5)
+
+
+@given(st.integers(0, 1000))
+def test_the_proportions_residuals_are_those_of_ridge_regressions_without_each_row(seed):
+    rng = np.random.default_rng(seed)
+    logs = rng.normal(size=(12, 3)) @ rng.normal(size=(3, 3))
+    values = np.column_stack([np.exp(logs), rng.normal(size=12) - 1, np.ones(12), np.arange(12) == 3])
+    scores = (logs - logs.mean(axis=0)) / logs.std(axis=0)
+
+    def residuals(column, kept):
+        others = np.delete(scores, column, axis=1)
+        regression = Ridge(12e-3, fit_intercept=False).fit(others[kept], scores[kept, column])
+        return scores[:, column] - regression.predict(others)
+
+    deviations = [np.sqrt(np.mean(residuals(column, np.arange(12)) ** 2)) for column in range(3)]
+    held_out = [[residuals(column, np.arange(12) != row)[row] for column in range(3)] for row in range(12)]
+    found = (proportions := Proportions()).fit(torch.tensor(values))
+    np.testing.assert_allclose(found, np.abs(np.divide(held_out, deviations)).max(axis=1), rtol=1e-6)
+    assert proportions.columns.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("factor", [0.01, 0.1, 10, 100])
+def test_a_changed_unit_is_flagged_although_its_values_stay_in_range(factor):
+    rng = np.random.default_rng(0)
+    sizes = rng.lognormal(0, 4, (900, 1)) * rng.lognormal(0, 0.1, (900, 4)) * [1, 20, 3, 500]
+    sizes[rng.random(sizes.shape) < 0.002] = 0
+    model, new = fitted(NBMF(2, scaling="columns"), sizes[:600]), torch.tensor(sizes[600:])
+    assert model.assess(new).unusual.float().mean() <= 0.05
+    new[:, 2] *= factor
+    found = model.assess(new)
+    assert found.unusual.float().mean() >= 0.95
+    assert (found.disproportionate == 2).float().mean() >= 0.8
 
 
 def test_the_draw_does_not_depend_on_the_batches():
@@ -118,8 +152,10 @@ def test_outliers_widen_the_ranges_only_where_many_rows_have_them():
     assert fitted(NBMF(2, scaling="columns"), plain).familiarity.ends[1].max() < 2
 
 
-def test_sparse_batches_are_assessed_as_dense_ones():
+@pytest.mark.parametrize("full_columns", [0, 3])
+def test_sparse_batches_are_assessed_as_dense_ones(full_columns):
     counts = np.random.default_rng(0).uniform(-36, 9, (200, 30)).clip(0)
+    counts[:, :full_columns] += 1
     model, new = fitted(NBMF(4, steps=10), counts[:150]), torch.tensor(counts[150:]).float()
     new[:5, 7] = 500
     for own, expected in zip(model.assess(new.to_sparse()), model.assess(new), strict=True):

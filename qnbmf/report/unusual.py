@@ -36,7 +36,7 @@ class Tally:
     def __init__(self, model: Trained, new_categories: Sequence[NewCategories] = ()) -> None:
         self.new_categories, self.count, self.unusual = new_categories, 0, 0
         self._names, self._usual = model.schema.feature_names, model.familiarity.ends.cpu()
-        self._out_of_range = torch.zeros(model.schema.features, dtype=torch.int64)
+        self._faults = torch.zeros(2, model.schema.features, dtype=torch.int64)  # Of range, and of proportion.
         self._ends = torch.full((2, model.schema.features), -torch.inf, dtype=torch.float64)  # As `cells.ends`.
 
     def add(self, model: Trained, values: Tensor, outputs: Outputs, indices: np.ndarray) -> Assessment:
@@ -50,7 +50,8 @@ class Tally:
             found.unfamiliarity[is_new] = found.unfamiliarity[is_new].clamp_min(_NEW_CATEGORY)
         self.count += len(values)
         self.unusual += int(found.unusual.sum())
-        self._out_of_range += found.out_of_range
+        blamed = found.disproportionate[found.disproportionate >= 0]
+        self._faults += torch.stack([found.out_of_range, blamed.bincount(minlength=self._faults.shape[1])])
         if self._usual.numel():
             self._ends = self._ends.maximum(cells.ends(values))
         return found
@@ -58,6 +59,8 @@ class Tally:
     def causes(self, found: Assessment, indices: np.ndarray) -> list[str]:
         """Return, for each sample that was `found`, a few words on why it is unusual, or an empty text."""
         causes = [[f"out of range: {self._name(own)}"] if own >= 0 else [] for own in found.worst_column.tolist()]
+        for sample in (found.disproportionate >= 0).nonzero()[:, 0].tolist():
+            causes[sample].append(f"out of proportion: {self._name(int(found.disproportionate[sample]))}")
         for column in self.new_categories:
             for sample in np.flatnonzero(np.isin(indices, column.rows)).tolist():
                 causes[sample].append(f"new category: {column.column}")
@@ -68,7 +71,7 @@ class Tally:
         """Add the tallies of `others` to this one, and return it."""
         for other in others:
             self.count, self.unusual = self.count + other.count, self.unusual + other.unusual
-            self._out_of_range, self._ends = self._out_of_range + other._out_of_range, self._ends.maximum(other._ends)
+            self._faults, self._ends = self._faults + other._faults, self._ends.maximum(other._ends)
         return self
 
     @property
@@ -85,21 +88,28 @@ class Tally:
         return f"{text} Up to {EXPECTED:.0%} is normal.{advice}"
 
     def column_notes(self) -> list[str]:
-        """Return a sentence on each of the columns that are most often out of range."""
-        counts, columns = self._out_of_range.sort(descending=True, stable=True)
-        notes = []
-        for column in columns[counts > 0][:_NAMED].tolist():
-            (negated, highest), (low, high, least) = self._ends[:, column].tolist(), self._usual[:, column].tolist()
-            count = int(self._out_of_range[column])
-            text = f"{quoted(self._name(column))} is out of range in {counted(count, 'sample')}: "
-            if low <= -negated and highest <= high:
-                text += f"its amounts lie far below {amount(least)}, the smallest usual one above zero."
-            else:
-                text += f"it runs from {amount(-negated)} to {amount(highest)} here, "
-                text += f"and usually from {amount(low)} to {amount(high)}."
-            notes.append(text + (" Check whether its unit has changed." if 2 * count > self.count else ""))
+        """Return a note on each of the columns that are most often out of range or out of proportion."""
+        counts, columns = self._faults.sum(dim=0).sort(descending=True, stable=True)
+        notes = [self._column_note(column) for column in columns[counts > 0][:_NAMED].tolist()]
         rest = int((counts > 0).sum()) - _NAMED
-        return notes + ([f"Values are out of range in {counted(rest, 'more column')}."] if rest > 0 else [])
+        return notes + ([f"There are unusual values in {counted(rest, 'more column')}."] if rest > 0 else [])
+
+    def _column_note(self, column: int) -> str:
+        name, (outside, blamed), sentences = quoted(self._name(column)), self._faults[:, column].tolist(), []
+        if outside:
+            sentences.append(f"{name} is out of range in {counted(outside, 'sample')}: {self._ranges(column)}.")
+        if blamed:
+            sentences.append(f"{name} is out of proportion to the other columns in {counted(blamed, 'sample')}.")
+        if 2 * (outside + blamed) > self.count:
+            sentences.append("Check whether its unit has changed.")
+        return " ".join(sentences)
+
+    def _ranges(self, column: int) -> str:
+        (negated, highest), (low, high, least) = self._ends[:, column].tolist(), self._usual[:, column].tolist()
+        if low <= -negated and highest <= high:
+            return f"its amounts lie far below {amount(least)}, the smallest usual one above zero"
+        found, usual = f"{amount(-negated)} to {amount(highest)}", f"{amount(low)} to {amount(high)}"
+        return f"it runs from {found} here, and usually from {usual}"
 
     def _name(self, feature: int) -> str:
         return self._names[feature] if self._names else f"feature_{feature}"

@@ -59,7 +59,7 @@ def test_ordinary_rows_pass_and_rows_in_another_unit_are_flagged_and_come_first(
     assert set(fit.cause[200:]) == {"out of range: charges"}
     assert f"Unusual samples: {fit.unusual.sum()} of 300" in notes
     assert '"charges" is out of range in 100 samples' in notes
-    assert "weather" not in notes
+    assert '"weather" is out of range' not in notes
     page = Path("out/report.html").read_text("utf-8")
     listed = re.findall(r'data-id="(.+?)"', page)
     assert listed == fit.sort_values("unfamiliarity", ascending=False, kind="stable").id[: len(listed)].tolist()
@@ -189,3 +189,14 @@ def test_amounts_that_shrank_are_named_although_their_column_holds_zeros():
     old = customers(300, 0)[["charges", "weather"]].assign(weather=lambda table: table.weather.round())
     with pytest.warns(UnfamiliarDataWarning, match='"weather" is out of range .* far below 1, the smallest'):
         BinaryFactorizer(2, 0, n_init=1).fit(old).transform(old.assign(weather=old.weather / 1000))
+
+
+def test_a_column_that_is_out_of_proportion_is_named(capsys):
+    rng = np.random.default_rng(0)
+    sizes = rng.lognormal(0, 3, (500, 1)) * rng.lognormal(0, 0.1, (500, 3))
+    table = pd.DataFrame(sizes, columns=["weight", "price", "label"])
+    table[:400].drop(columns="label").assign(cost=table.label).to_csv("old.csv", index=False)
+    main(["factorize", "old.csv", "--rank=2", "--n-init=1", "--out=model"])
+    fit = predicted(table[400:].assign(cost=table.label, price=table.price / 10), "model")["fit"]
+    assert (fit.cause == "out of proportion: price").mean() >= 0.9
+    assert re.search('"price" is out of proportion .* Check whether its unit has changed', capsys.readouterr().err)
