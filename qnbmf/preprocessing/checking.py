@@ -14,7 +14,7 @@ def check_rows(rows: Tensor, schema: Schema, *, nonnegative: bool, missing: bool
     if rows.shape[1] != schema.features:
         raise InputError(f"The model takes samples of {schema.features} features, and these have {rows.shape[1]}.")
     stored = cells.stored(rows).detach()
-    ends = torch.stack([stored.amin(), stored.amax()]) if stored.numel() else stored  # On all threads, or on the GPU.
+    ends = torch.stack(stored.aminmax()) if stored.numel() else stored  # On all threads, or on the GPU.
     if not first_bad_cell(ends.cpu().numpy(), nonnegative=nonnegative, missing=False):
         return
     values = stored.cpu().numpy()
