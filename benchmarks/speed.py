@@ -222,6 +222,13 @@ def time_search(options):
         row(f"`{name}`", f"{np.linalg.norm(residuals) / np.linalg.norm(samples):.4f}", seconds)
 
 
+def on_both(job):
+    """Return the seconds on one thread and then on two. Taking turns spreads a machine's slow spells over both."""
+    one = timed(job)
+    with threads(2):
+        return one, timed(job)
+
+
 def time_threads(options):
     header("Job", "One thread", "Two", "Times faster")
     load_kernels(options)
@@ -233,9 +240,7 @@ def time_threads(options):
     for rank in (40, 100):
         jobs[f"`NBMF`, three epochs: all of MNIST, rank {rank}"] = lambda rank=rank: train(models.NBMF(rank), images)
     for name, job in jobs.items():
-        one = min(timed(job), timed(job))
-        with threads(2):
-            two = min(timed(job), timed(job))
+        one, two = (min(own) for own in zip(*(on_both(job) for _ in range(1 if options.quick else 7)), strict=True))
         row(name, one, two, f"{one / two:.2f}")
 
 
