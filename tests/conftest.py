@@ -1,3 +1,5 @@
+import functools
+import gc
 import os
 import signal
 from pathlib import Path
@@ -6,6 +8,7 @@ import pytest
 import torch
 from hypothesis import HealthCheck, settings
 from lightning import seed_everything
+from lightning.fabric.utilities import registry
 
 from qnbmf.spending import forget_spending
 from qnbmf.training import quiet
@@ -18,6 +21,15 @@ settings.load_profile("seeded")
 # Tests change the working folder, so a relative path would stop meaning the same.
 if os.environ.get("QNBMF_DATA"):
     os.environ["QNBMF_DATA"] = str(Path(os.environ["QNBMF_DATA"]).resolve())
+
+# Each of the tests' thousands of Trainers would otherwise read the metadata of every installed package.
+registry.entry_points = functools.cache(registry.entry_points)
+
+
+def pytest_collection_finish():
+    """Spare the garbage collector the millions of objects that the imports made, which would take much of the time."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)
