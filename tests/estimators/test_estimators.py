@@ -27,7 +27,9 @@ def factorizer(rank=3, **settings):
 
 
 @pytest.mark.parametrize("estimator", QUICK, ids=repr)
-def test_scikit_learns_checks_pass(estimator):
+def test_scikit_learns_checks_pass(estimator, monkeypatch):
+    monkeypatch.setattr("qnbmf.workflows.recipes._MOST_STEPS", 6)  # They make many fits, and judge the interface.
+    monkeypatch.setattr("qnbmf.workflows.recipes._TABLE_SEARCH", (2, 6))
     results = check_estimator(estimator, on_skip=None)
     check_dataframe_column_names_consistency(type(estimator).__name__, estimator)
     assert sum(result["status"] == "passed" for result in results) > 40
