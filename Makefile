@@ -7,11 +7,11 @@ demo: .venv/.base
 	$(BIN)/qnbmf fit --config digits
 
 test: .venv/.dev
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n 2 --dist worksteal
 
 # scikit-learn 1.6 runs its estimator checks beside anndata only if SCIPY_ARRAY_API is set.
 test-oldest: .venv-oldest/.dev
-	OMP_NUM_THREADS=1 SCIPY_ARRAY_API=1 .venv-oldest/bin/pytest -q -n 2
+	OMP_NUM_THREADS=1 SCIPY_ARRAY_API=1 .venv-oldest/bin/pytest -q -n 2 --dist worksteal
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
