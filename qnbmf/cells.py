@@ -8,6 +8,8 @@ from torch import Tensor
 
 from qnbmf.qubo import is_recording
 
+WHOLE_FLOAT32 = 2**24  # Beyond this, float32 skips whole numbers.
+
 
 def stored(rows: Tensor) -> Tensor:
     """Return the cells that may differ from zero."""

@@ -24,7 +24,6 @@ from qnbmf.qubo import derive_seed
 from qnbmf.schema import Schema, large_batch
 
 _EPOCHS = 10
-_WHOLE_FLOAT32 = 2**24  # Beyond this, float32 skips whole numbers.
 
 
 @dataclass(frozen=True, eq=False)
@@ -175,5 +174,6 @@ def _as_tensor(values: Any, name: str, exact: bool = False) -> Tensor:
     if values.ndim != 2 or not values.shape[1]:
         raise InputError(f"{name} must be a matrix with a column for each feature, not of shape {tuple(values.shape)}.")
     values = values.detach() if values.layout == torch.strided else values.detach().to_sparse_coo().coalesce()
-    is_large = not values.is_floating_point() and bool((cells.stored(values).float().abs() >= _WHOLE_FLOAT32).any())
-    return cells.as_floats(values, exact or is_large)
+    if not exact and values.dtype in (torch.int32, torch.int64):
+        exact = bool((cells.stored(values).float().abs() >= cells.WHOLE_FLOAT32).any())
+    return cells.as_floats(values, exact)

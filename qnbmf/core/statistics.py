@@ -11,7 +11,6 @@ from qnbmf.core.products import Rounded, add_sums
 from qnbmf.errors import InputError
 
 _MAX_GAP_BYTES = 4e9
-_EXACT_COUNT = 2**24  # Up to this many binary codes, float32 gives HᵀH exactly, and twice as fast.
 _OUTER_CELLS = 2**22  # Of the codes' outer products, built at a time.
 
 
@@ -61,7 +60,8 @@ class Statistics:
         self, rows: Tensor, codes: Tensor, block: int = 0, rounded: Rounded | None = None, is_complete: bool = False
     ) -> None:
         """Add rows of one block, with their codes. `rounded` and `is_complete` are as in `Batch`."""
-        is_countable = not codes.is_floating_point() and len(codes) <= _EXACT_COUNT
+        # float32 then gives HᵀH exactly, and twice as fast.
+        is_countable = not codes.is_floating_point() and len(codes) <= cells.WHOLE_FLOAT32
         codes = codes.float() if is_countable else codes.double()
         codes = torch.nn.functional.pad(codes, (0, self.gram.shape[1] - self.rank), value=1)
         self.count += len(rows)
