@@ -72,7 +72,9 @@ class Ridge(Head):
         if self.windows > 1:
             return _free_prior(pooled)
         of_parts, of_rest = part_prior(pooled[:, : self.rank], parts), _free_prior(pooled[:, self.rank :])
-        priors = [torch.block_diag(of_parts, variance * of_rest) for variance in (_RESTS if len(of_rest) else [0])]
+        if not len(of_rest):
+            return of_parts
+        priors = [torch.block_diag(of_parts, variance * of_rest) for variance in _RESTS]
         return max(priors, key=lambda prior: log_marginal_likelihood(pooled, targets, prior, self.ridge))
 
     def forward(self, encoded: Encoded, coder: Coder) -> Tensor:
