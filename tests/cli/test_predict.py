@@ -59,7 +59,7 @@ def test_ordinary_rows_pass_and_rows_in_another_unit_are_flagged_and_come_first(
     assert set(fit.cause[200:]) == {"out of range: charges"}
     assert f"Unusual samples: {fit.unusual.sum()} of 300" in notes
     assert '"charges" is out of range in 100 samples' in notes
-    assert '"weather" is out of range' not in notes
+    assert re.findall('"weather".*', notes) == ['"weather" is out of proportion to the other columns in 1 sample.']
     page = Path("out/report.html").read_text("utf-8")
     listed = re.findall(r'data-id="(.+?)"', page)
     assert listed == fit.sort_values("unfamiliarity", ascending=False, kind="stable").id[: len(listed)].tolist()

@@ -34,7 +34,7 @@ def table_of(kind, seed=0):
 
 @pytest.mark.parametrize("kind", ["plain", "counts", "baskets"])
 def test_order_a_common_factor_and_some_empty_cells_leave_the_codes(kind, capsys):
-    @settings(max_examples=1 if kind == "plain" else 2, database=None)  # A narrow table gets a long search.
+    @settings(max_examples=2, database=None)
     @given(st.integers(0, 1000))
     def check(seed):
         (table, groups), rng = table_of(kind, seed), np.random.default_rng(seed)
