@@ -240,7 +240,7 @@ def time_threads(options):
     for rank in (40, 100):
         jobs[f"`NBMF`, three epochs: all of MNIST, rank {rank}"] = lambda rank=rank: train(models.NBMF(rank), images)
     for name, job in jobs.items():
-        one, two = (min(own) for own in zip(*(on_both(job) for _ in range(1 if options.quick else 7)), strict=True))
+        one, two = np.min([on_both(job) for _ in range(1 if options.quick else 7)], axis=0)
         row(name, one, two, f"{one / two:.2f}")
 
 
